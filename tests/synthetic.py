@@ -57,3 +57,19 @@ def tumours(n=300, *, seed=0):
     obs = pd.DataFrame({"cancer_type": np.array(["BRCA", "COAD", "LUAD"])[y]}, index=[f"s{seed}t{i}" for i in range(n)])
     var = pd.DataFrame({"gene_id": [f"ENSG{i:011}" for i in range(200)]}, index=[f"Gene{i}" for i in range(200)])
     return ad.AnnData(counts.astype(np.float32), obs=obs, var=var)
+
+
+def with_values(adata, convert):
+    return ad.AnnData(convert(adata.X.astype(float)), obs=adata.obs[["cancer_type"]], var=adata.var)
+
+
+def per_million(x):
+    return 1e6 * x / x.sum(1, keepdims=True)
+
+
+def z_scores(x):
+    logs = np.log1p(x)
+    return (logs - logs.mean(0)) / logs.std(0)
+
+
+SCALES = {"counts": np.asarray, "tpm": per_million, "log": lambda x: np.log2(1 + per_million(x)), "z_scores": z_scores}
