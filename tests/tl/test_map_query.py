@@ -1,7 +1,10 @@
 import logging
+import pickle
 import random
 import sys
 import warnings
+from collections import defaultdict
+from contextlib import nullcontext
 from pathlib import Path
 
 import anndata as ad
@@ -158,6 +161,59 @@ def test_folder_and_minified_hub_model(scvi, scanvi, query, expected, tmp_path):
     np.testing.assert_array_equal(mapped(query, hub), expected)
 
 
+def test_a_history_as_the_lung_atlas_has_it(scanvi, query, expected, tmp_path):
+    scanvi.save(tmp_path, overwrite=True)
+    saved = torch.load(tmp_path / "model.pt", weights_only=False)
+    saved["attr_dict"]["history_"] = defaultdict(list, elbo_train_set=[np.float64(2.5), 1.5])
+    saved["attr_dict"]["unsupervised_history_"] = defaultdict(str)
+    torch.save(saved, tmp_path / "model.pt")
+    np.testing.assert_array_equal(mapped(query, tmp_path), expected)
+    np.testing.assert_array_equal(mapped(query, tmp_path / "model.pt"), expected)
+
+
+def test_a_folder_of_scvi_tools_0_8(scanvi, query, expected, tmp_path):
+    fields = {"batch_indices": "_scvi_batch", "labels": "_scvi_labels"}
+    setup = {
+        "scvi_version": "0.8.1",
+        "data_registry": {"X": {"attr_name": "X", "attr_key": "None"}}
+        | {name: {"attr_name": "obs", "attr_key": key} for name, key in fields.items()},
+        "categorical_mappings": {
+            "_scvi_batch": {"original_key": "batch", "mapping": np.array(["b", "query_1"], object)},
+            "_scvi_labels": {"original_key": "cell_type", "mapping": np.array(["B", "NK", "T", "Unknown"], object)},
+        },
+        "summary_stats": {"n_batch": 2, "n_labels": 4, "n_vars": len(GENES)},
+    }
+    attributes = {
+        "scvi_setup_dict_": setup,
+        "init_params_": scanvi.init_params_,
+        "is_trained_": True,
+        "unlabeled_category_": "Unknown",
+        "history_": defaultdict(list, elbo=[1.0]),
+        "unsupervised_history_": pd.DataFrame({"elbo": [1.0]}),
+    }
+    (tmp_path / "attr.pkl").write_bytes(pickle.dumps(attributes, protocol=4))
+    (tmp_path / "var_names.csv").write_text("\n".join(GENES))
+    torch.save(scanvi.module.state_dict(), tmp_path / "model_params.pt")
+    np.testing.assert_allclose(mapped(query, tmp_path), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("device", "index"), [(None, 0), ("cuda", 0), ("cuda:1", 1)])
+def test_lightning_is_told_which_gpu(scvi, scanvi, query, monkeypatch, device, index):
+    """CUDA is mocked, so this stops where the weights would be loaded onto it."""
+    from lightning.pytorch.accelerators import cuda
+
+    def load(_, device, **__):
+        raise InterruptedError(str(device))
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(cuda, "num_cuda_devices", lambda: 2)
+    monkeypatch.setattr("lightning.fabric.accelerators.cuda.num_cuda_devices", lambda: 2)
+    monkeypatch.setattr("uqt._compute.seeded", lambda *_: nullcontext())
+    monkeypatch.setattr("scvi.model.base._archesmixin._get_loaded_data", load)
+    with pytest.raises(InterruptedError, match=f"cuda:{index}"):
+        mapped(query, scanvi, device=device)
+
+
 def test_scvi_with_a_layer_numbered_batches_labels_and_a_covariate(train, query, tmp_path):
     reference = counts(60, 0)
     for adata in (reference, query):
@@ -237,6 +293,10 @@ def test_a_folder_cannot_run_code(query, tmp_path):
             return Path.touch, (tmp_path / "touched",)
 
     torch.save({"attr_dict": Touches()}, tmp_path / "model.pt")
+    with pytest.raises(ValueError, match="could run code"):
+        mapped(query, tmp_path)
+    (tmp_path / "model.pt").unlink()
+    (tmp_path / "attr.pkl").write_bytes(pickle.dumps(Touches()))
     with pytest.raises(ValueError, match="could run code"):
         mapped(query, tmp_path)
     assert not (tmp_path / "touched").exists()

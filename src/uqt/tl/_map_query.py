@@ -6,7 +6,7 @@ import numpy as np
 from anndata import AnnData
 
 from uqt._adata.marks import mark_as_mapped
-from uqt._messages import logger, showing_progress
+from uqt._messages import logger
 
 
 def map_query(
@@ -32,7 +32,8 @@ def map_query(
         a column of `var` such as `gene_ids`.
     scvi_model
         A trained `scvi.model.SCVI` or `SCANVI`, the folder it was saved in, or a `scvi.hub.HubModel`. It is not
-        changed. A folder's `model.pt` is read with torch's `weights_only` loader, and refused if it asks to run code.
+        changed. A folder is read as arrays and plain values only, and refused if it asks to run code. It may be from
+        before scvi-tools 0.15, as the lung atlas's is.
     batch_key
         Column of `obs` with the query's batches. All count as new, even if the reference uses the same names. By
         default, the column that the model was set up with; without that, the query is one batch.
@@ -69,10 +70,10 @@ def map_query(
     from uqt._compute import resolve_device, seeded
     from uqt.tl._scarches.query import prepare_query
     from uqt.tl._scarches.reference import staged
-    from uqt.tl._scarches.surgery import operate
+    from uqt.tl._scarches.surgery import operate, quiet_scvi
 
     target = resolve_device(device)
-    with showing_progress(progress), seeded(np.random.default_rng(rng), target), staged(scvi_model) as reference:
+    with quiet_scvi(), seeded(np.random.default_rng(rng), target), staged(scvi_model) as reference:
         prepared, details = prepare_query(query, reference, batch_key, layer)
         latent, n_epochs = operate(prepared, reference, max_epochs, target, progress)
     query.obsm[reference.embedding_key] = latent

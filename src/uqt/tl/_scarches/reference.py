@@ -1,6 +1,5 @@
 """A reference's scVI or scANVI model, whatever form it came in."""
 
-import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,28 +8,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
 
 from uqt._messages import listing
+from uqt.tl._scarches.checkpoint import read_checkpoint
 
 _EMBEDDING_KEYS = {"SCVI": "X_scVI", "SCANVI": "X_scANVI"}
-# What arrays are rebuilt with, under their names in numpy 1 and 2.
-_ARRAY_PARTS: list[Any] = [
-    np.ndarray,
-    np.dtype,
-    bytes,
-    *(getattr(np.dtypes, name) for name in np.dtypes.__all__),
-    *(
-        (value.__reduce__()[0], f"numpy.{core}.multiarray.{name}")
-        for name, value in [("_reconstruct", np.empty(0)), ("scalar", np.float64())]
-        for core in ("core", "_core")
-    ),
-]
-# torch's loader fills only plain dictionaries, and those serve as well.
-_DICT_PARTS: list[Any] = [dict, (lambda _: {}, "collections.defaultdict")]
-# What the tables of the training history are rebuilt with.
-_HISTORY_PARTS = ("pandas.", "pyarrow.", "builtins.slice")
 
 
 @dataclass(frozen=True)
@@ -65,7 +48,7 @@ def staged(model: Any) -> Iterator[Reference]:
     with TemporaryDirectory() as scratch:
         source = getattr(model, "local_dir", model)  # a HubModel's folder
         if isinstance(source, str | PathLike):
-            saved = _read_checkpoint(Path(source).expanduser() / "model.pt")
+            saved = read_checkpoint(Path(source).expanduser())
             registry, genes = saved["attr_dict"]["registry_"], saved["var_names"]
             _check_mappable(registry, saved["attr_dict"]["is_trained_"])
             torch.save(saved, Path(scratch) / "model.pt")
@@ -95,36 +78,3 @@ def _check_mappable(registry: dict[str, Any], is_trained: bool) -> None:
             f"The model has categorical covariates ({listing(covariates)}), and surgery cannot add a batch to such a "
             "model. Train the reference with them combined into its batch_key."
         )
-
-
-class _Skipped:
-    """Takes the place of an object in the file that mapping does not need."""
-
-    def __init__(self, *_: object) -> None: ...
-
-    def __setstate__(self, _: object) -> None: ...
-
-
-def _read_checkpoint(path: Path) -> dict[str, Any]:
-    """Read tensors, arrays and plain values, without running anything else that the file names."""
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"{path} does not exist. Pass the folder that the model's save() wrote. For one from before "
-            "scvi-tools 0.15, run scvi.model.SCANVI.convert_legacy_save (or SCVI's) first."
-        )
-    try:
-        named = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-        skipped = [(_Skipped, name) for name in named if name.startswith(_HISTORY_PARTS)]
-        allowed = [*_ARRAY_PARTS, *_DICT_PARTS, *skipped]
-        already = torch.serialization.get_safe_globals()  # leaving the context would withdraw these too
-        with torch.serialization.safe_globals([part for part in allowed if part not in already]):
-            saved = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, ValueError) as error:
-        raise ValueError(
-            f"{path} is damaged, or holds more than arrays and plain values, so that loading it could run code. "
-            "If you trust it, load it with scvi-tools and pass the model itself."
-        ) from error
-    if not isinstance(saved, dict) or "registry_" not in saved.get("attr_dict", ()):
-        raise ValueError(f"{path} is not a model of scvi-tools. Pass the folder that the model's save() wrote.")
-    saved["attr_dict"] |= {name: None for name in saved["attr_dict"] if name.endswith("history_")}
-    return saved

@@ -20,33 +20,35 @@ def operate(
     query: AnnData, reference: Reference, max_epochs: int | None, device: torch.device, progress: bool
 ) -> tuple[np.ndarray, int]:
     """Return the latent means of a prepared query, and the number of epochs trained."""
-    index = device.index or 0
-    with _quietly() as scvi:
-        model = getattr(scvi.model, reference.registry["model_name"]).load_query_data(
-            query,
-            str(reference.folder),
-            freeze_dropout=True,
-            accelerator=device.type,
-            device="auto" if device.type == "cpu" else index,
-        )
-        try:
-            # All else in the encoder is frozen, so without these weights training cannot move a cell.
-            has_batch_weights = reference.setup["batch_key"] is not None and model.module.encode_covariates
-            if has_batch_weights:
-                model.train(
-                    max_epochs=max_epochs,
-                    accelerator=device.type,
-                    devices=1 if device.type == "cpu" else [index],
-                    enable_progress_bar=progress,
-                    default_root_dir=str(reference.folder),
-                    **_training_options(query.n_obs),
-                )
-                if model.trainer.interrupted:
-                    raise KeyboardInterrupt
-            model.is_trained = True
-            latent = model.get_latent_representation()
-        finally:
-            model.deregister_manager(query)  # or the model's class would keep the counts alive
+    import scvi
+
+    # Lightning reads a bare number as how many devices to use, and a list as which.
+    devices = "auto" if device.type == "cpu" else [device.index or 0]
+    model = getattr(scvi.model, reference.registry["model_name"]).load_query_data(
+        query,
+        str(reference.folder),
+        freeze_dropout=True,
+        accelerator=device.type,
+        device=devices,
+    )
+    try:
+        # All else in the encoder is frozen, so without these weights training cannot move a cell.
+        has_batch_weights = reference.setup["batch_key"] is not None and model.module.encode_covariates
+        if has_batch_weights:
+            model.train(
+                max_epochs=max_epochs,
+                accelerator=device.type,
+                devices=devices,
+                enable_progress_bar=progress,
+                default_root_dir=str(reference.folder),
+                **_training_options(query.n_obs),
+            )
+            if model.trainer.interrupted:
+                raise KeyboardInterrupt
+        model.is_trained = True
+        latent = model.get_latent_representation()
+    finally:
+        model.deregister_manager(query)  # or the model's class would keep the counts alive
     if not has_batch_weights:
         warn(
             "The model's encoder does not see batches, so the query was embedded with no correction for its own. "
@@ -73,13 +75,13 @@ def _training_options(n_cells: int) -> dict[str, Any]:
 
 
 @contextmanager
-def _quietly() -> Iterator[Any]:
+def quiet_scvi() -> Iterator[None]:
     """Import scvi-tools, and hold back its and Lightning's remarks on things that a caller cannot change."""
     with warnings.catch_warnings(), ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())  # the import draws from it
         for category in (DeprecationWarning, FutureWarning):
             warnings.simplefilter("ignore", category)
-        import scvi
+        import scvi  # noqa: F401
         from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
         warnings.simplefilter("ignore", PossibleUserWarning)
@@ -87,4 +89,4 @@ def _quietly() -> Iterator[Any]:
         for library in map(logging.getLogger, ["scvi", "lightning.pytorch"]):
             restore.callback(library.setLevel, library.level)
             library.setLevel(logging.WARNING)
-        yield scvi
+        yield
