@@ -51,7 +51,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="+", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     arguments = parser.parse_args()
-    warnings.filterwarnings("ignore", "No row can be confident")  # said of peers, whose status is not scored
+    warnings.simplefilter("ignore", uqt.exceptions.CalibrationWarning)  # said of peers, whose status is not scored
     rows = {
         (method, path.stem, seed): scores
         for path in arguments.tasks

@@ -36,8 +36,8 @@ def test_fit_gives_the_model_of_the_api(capsys):
     run("fit query.h5ad --labels cell_type --batch-key batch --method wknn --error-rate 0.1 --seed 3 -o new.uqt")
     expected = uqt.tl.fit(blobs(300, seed=1), "cell_type", batch_key="batch", method="wknn", error_rate=0.1, rng=3)
     assert repr(uqt.load("new.uqt")) == repr(expected)
-    assert "uqt: Training on 300 labelled rows" in capsys.readouterr().err
-    assert not logging.getLogger("uqt").handlers
+    assert "uqt: Training on 300 labelled cells" in capsys.readouterr().err
+    assert len(logging.getLogger("uqt").handlers) == 1
 
 
 def test_predict_gives_the_results_of_the_api(model, capsys):

@@ -1,8 +1,10 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from tqdm import tqdm
 
 import uqt
 from synthetic import QUICK, blobs
@@ -20,9 +22,44 @@ def test_imports_point_down():
     assert result.returncode == 0, result.stdout
 
 
-@pytest.mark.parametrize("progress", [True, False])
-def test_progress_bar_can_be_silenced(progress, monkeypatch):
-    bars = []
-    monkeypatch.setattr(_messages, "tqdm", lambda steps, description, **_: bars.append(description) or steps)
-    uqt.tl.fit(blobs(), progress=progress, **QUICK)
-    assert {"Training", "Annotating"} <= set(bars) if progress else not bars
+@pytest.mark.parametrize(("setting", "argument", "n_bars"), [(True, None, 1), (False, None, 0), (True, False, 0)])
+def test_a_fit_shows_one_bar_that_only_advances(setting, argument, n_bars, monkeypatch):
+    bars, steps = [], []
+
+    class Bar(tqdm):
+        def __init__(self, **options):
+            super().__init__(**options)
+            bars.append(self)
+
+        def update(self, step):
+            steps.append(step)
+            super().update(step)
+
+    monkeypatch.setattr(_messages, "tqdm", Bar)
+    monkeypatch.setattr(uqt.settings, "progress", setting)
+    uqt.tl.fit(blobs(), progress=argument, **QUICK)
+    assert len(bars) == n_bars
+    assert all(0 <= step <= 0.25 for step in steps)
+    assert 0.8 * n_bars <= sum(steps) <= n_bars + 1e-9
+
+
+def test_by_default_guesses_and_statuses_are_shown_once():
+    code = (
+        "import logging, uqt; fit = lambda: uqt.tl.fit(uqt.datasets.pbmc(), method='wknn', error_rate=0.2); fit();"
+        "uqt.settings.verbosity = 'warning'; fit(); uqt.settings.verbosity = 2;"
+        "logging.basicConfig(format='mine: %(message)s'); fit()"
+    )
+    lines = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr.splitlines()
+    ours, theirs = ([line.removeprefix(by) for line in lines if line.startswith(by)] for by in ("uqt: ", "mine: "))
+    assert ours == theirs
+    assert "'bulk_labels'" in ours[0]
+    assert "'X_pca'" in ours[1]
+    assert re.search(r"700 cells: [\d.]+% confident, [\d.]+% ambiguous, [\d.]+% novel", ours[-1])
+
+
+def test_settings_refuse_mistakes():
+    with pytest.raises(ValueError, match="error, warning, info"):
+        uqt.settings.verbosity = "loud"
+    with pytest.raises(AttributeError):
+        uqt.settings.verbose = True
+    assert uqt.settings.verbosity == "info"

@@ -4,16 +4,31 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from uqt import datasets, get, io, metrics, pl, pp, tl
+from uqt import datasets, exceptions, get, io, metrics, pl, pp, tl
 from uqt._load import load
 from uqt._report import report
+from uqt._settings import settings
 
 if TYPE_CHECKING:
     from uqt import models
     from uqt._annotator.annotator import Annotator
 
 __version__ = version("uqt")
-__all__ = ["Annotator", "datasets", "get", "io", "load", "metrics", "models", "pl", "pp", "report", "tl"]
+__all__ = [
+    "Annotator",
+    "datasets",
+    "exceptions",
+    "get",
+    "io",
+    "load",
+    "metrics",
+    "models",
+    "pl",
+    "pp",
+    "report",
+    "settings",
+    "tl",
+]
 
 
 def __getattr__(name: str) -> Any:

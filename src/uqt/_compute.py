@@ -1,6 +1,6 @@
 """Running torch code over rows: devices, blocks and seeds."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -52,23 +52,34 @@ def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
         yield
 
 
+def squared_distances(x: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
+    """Rows x centres, as one matrix product. Rounding can leave a value slightly below zero."""
+    rows = torch.cat([x, x.square().sum(1, keepdim=True), torch.ones_like(x[:, :1])], 1)
+    columns = torch.cat([-2 * centres, torch.ones_like(centres[:, :1]), centres.square().sum(1, keepdim=True)], 1)
+    return rows @ columns.T
+
+
 def map_blocks(
-    function: Callable[[torch.Tensor], Mapping[str, torch.Tensor]],
-    x: np.ndarray,
+    function: Callable[..., Sequence[torch.Tensor]],
+    *arrays: np.ndarray,
     device: torch.device,
-    values_per_row: int,
-) -> dict[str, np.ndarray]:
-    """Apply a row-wise function to `x` a block at a time, and join its named results along the rows."""
-    results: dict[str, np.ndarray] = {}
+    values_per_row: int = 1,
+) -> list[np.ndarray]:
+    """Apply a row-wise function to the same block of each array at a time, and join its results along the rows."""
+    results: list[np.ndarray] = []
+    n_rows = len(arrays[0])
     step = min(_BLOCK_ROWS[device.type], max(1, _BLOCK_VALUES // values_per_row // _ROW_MULTIPLE) * _ROW_MULTIPLE)
     with torch.inference_mode():
-        for start in range(0, max(len(x), 1), step):
-            rows = x[start : start + step]
-            block = np.zeros((max(len(rows) + -len(rows) % _ROW_MULTIPLE, _ROW_MULTIPLE), x.shape[1]), np.float32)
-            block[: len(rows)] = rows
-            for name, tensor in function(torch.from_numpy(block).to(device)).items():
-                values = tensor[: len(rows)].cpu().numpy()
-                if name not in results:
-                    results[name] = np.empty((len(x), *values.shape[1:]), values.dtype)
-                results[name][start : start + step] = values
+        for start in range(0, max(n_rows, 1), step):
+            tensors = function(*(_padded(array[start : start + step]).to(device) for array in arrays))
+            parts = [tensor[: min(step, n_rows - start)].cpu().numpy() for tensor in tensors]
+            results = results or [np.empty((n_rows, *part.shape[1:]), part.dtype) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[start : start + step] = part
     return results
+
+
+def _padded(rows: np.ndarray) -> torch.Tensor:
+    block = np.zeros((max(len(rows) + -len(rows) % _ROW_MULTIPLE, _ROW_MULTIPLE), *rows.shape[1:]), np.float32)
+    block[: len(rows)] = rows
+    return torch.from_numpy(block)

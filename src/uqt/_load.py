@@ -20,9 +20,9 @@ def load(path: str | os.PathLike[str]) -> Annotator:
     >>> model = uqt.load("reference.uqt")
     >>> uqt.tl.predict(query, model)
     """
-    from uqt._annotator import file
+    from uqt._annotator.annotator import Annotator
 
-    return file.read(path)
+    return Annotator._read(path)
 
 
 def as_annotator(model: Annotator | str | os.PathLike[str]) -> Annotator:

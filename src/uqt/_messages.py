@@ -1,43 +1,69 @@
-"""How uqt talks to its user: the log, warnings, progress bars and lists in error messages."""
+"""How uqt talks to its user: warnings, the progress bar and lists in messages."""
 
 import inspect
-import logging
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from tqdm import tqdm
 
+from uqt._settings import logger, settings
+from uqt.exceptions import UqtWarning
+
+__all__ = ["listing", "logger", "progress_bar", "track", "warn"]
+
 T = TypeVar("T")
 
-logger = logging.getLogger("uqt")
-_progress_shown = ContextVar("progress_shown", default=False)
 
-
-def warn(message: str) -> None:
+def warn(category: type[UqtWarning], message: str) -> None:
     """Warn, pointing at the first caller outside uqt."""
     package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, UserWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
+
+
+@dataclass
+class _Progress:
+    bar: tqdm
+    width: float = 1.0  # the share of the bar that the step in hand fills
+
+
+_progress = ContextVar[_Progress | None]("progress", default=None)
 
 
 @contextmanager
-def showing_progress(shown: bool) -> Iterator[None]:
-    """Turn progress bars on or off for the work inside, in this thread only."""
-    token = _progress_shown.set(shown)
+def progress_bar(description: str, shown: bool | None) -> Iterator[None]:
+    """Show one bar for all the work inside, in this thread only, once it has taken a second."""
+    layout = "{l_bar}{bar}| {elapsed}"
+    shown = settings.progress if shown is None else shown
+    bar = tqdm(desc=description, total=1, bar_format=layout, delay=1, mininterval=0.5, leave=False) if shown else None
+    token = _progress.set(None if bar is None else _Progress(bar))
     try:
         yield
     finally:
-        _progress_shown.reset(token)
+        _progress.reset(token)
+        if bar is not None:
+            bar.close()
 
 
-def track(steps: Iterable[T], description: str) -> Iterable[T]:
-    """Iterate with a progress bar, which appears once the loop has taken a second."""
-    return tqdm(steps, description, delay=1, mininterval=0.5, leave=False) if _progress_shown.get() else steps
+def track(steps: Collection[T]) -> Iterator[T]:
+    """Iterate, and move the bar. A loop inside a step shares out that step's part of it."""
+    if (progress := _progress.get()) is None:
+        yield from steps
+        return
+    start, width = progress.bar.n, progress.width
+    try:
+        for done, step in enumerate(steps, 1):
+            progress.width = width / len(steps)
+            yield step
+            progress.bar.update(max(0, min(1, start + width * done / len(steps)) - progress.bar.n))
+    finally:
+        progress.width = 0  # a second loop in the same step has nothing left to fill
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

@@ -8,7 +8,7 @@ from uqt._adata import slots
 from uqt._adata.columns import in_memory, read_groups
 from uqt._adata.outcomes import read_outcomes
 from uqt._adata.populations import read_populations
-from uqt._annotator.results import STATUSES
+from uqt._schema import STATUSES
 
 __all__ = [
     "composition",

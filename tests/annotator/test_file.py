@@ -1,6 +1,8 @@
+import json
 import pickle
 import subprocess
 import zipfile
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -74,6 +76,63 @@ def test_bad_files_are_refused(saved, spoil, message):
     spoil(saved)
     with pytest.raises(ValueError, match=message):
         uqt.load(saved)
+
+
+def rewrite(source, target, change):
+    """Change a file as a later release might write it, with a true checksum."""
+    with safe_open(source, "np") as opened:
+        header, arrays = opened.metadata(), {name: array.copy() for name, array in load_file(source).items()}
+    description = json.loads(header["description"])
+    change(description, arrays)
+    text = json.dumps(description)
+    save_file(arrays, target, header | {"description": text, "sha256": file._digest(text, arrays)})
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda d, _: d["parts"].update(umap=d["parts"]["tree"]), "unknown part 'umap'"),
+        (lambda d, _: d["parts"].pop("novelty"), "no entry 'novelty'"),
+        (lambda d, _: d["parts"]["features"].update(kind="peaks"), "unknown kind 'peaks' of features"),
+        (lambda d, _: d["parts"]["classifier"].update(kind="svm"), "unknown kind 'svm' of classifier"),
+        (lambda d, _: d["parts"]["novelty"].update(version=99), "version 99 of novelty"),
+        (lambda d, _: d["parts"]["novelty"]["values"].update(gain=2), "unknown entry 'gain' in its novelty"),
+        (lambda d, _: d["parts"]["classifier"]["values"]["params"].update(depth=2), "unknown entry 'depth'"),
+        (lambda _, a: a.update({"novelty/gain": np.ones(1)}), "unknown entry 'novelty/gain'"),
+    ],
+)
+def test_what_is_not_known_is_refused_by_name(saved, change, cause):
+    rewrite(saved, saved, change)
+    with pytest.raises(ValueError, match=f"{cause}.*upgrade uqt"):
+        uqt.load(saved)
+
+
+@pytest.mark.parametrize("change", [lambda d, _: d.update(umap={}), lambda _, a: a.update({"umap/x": np.ones(1)})])
+def test_format_1_refuses_unknown_parts_too(change, tmp_path):
+    rewrite(Path(__file__).parents[1] / "released" / "format_1" / "tree.uqt", tmp_path / "m.uqt", change)
+    with pytest.raises(ValueError, match=r"unknown \w+ 'umap'"):
+        uqt.load(tmp_path / "m.uqt")
+
+
+@pytest.mark.parametrize(
+    ("part", "key", "value", "result"),
+    [
+        ("novelty", "angle_floor", 1.0, "uqt_novelty"),
+        ("calibration", "smoothing", 0.5, "uqt_confidence"),
+        ("calibration", "confidence_margin", 0.01, "uqt_status"),
+    ],
+)
+def test_prediction_takes_its_constants_from_the_file(saved, annotated, part, key, value, result):
+    rewrite(saved, saved, lambda description, _: description["parts"][part]["values"].update({key: value}))
+    assert not uqt.tl.predict(annotated, saved, copy=True).obs[result].equals(annotated.obs[result])
+
+
+def test_each_held_out_cells_classes_are_kept(tmp_path):
+    adata = blobs(gap=3)
+    uqt.tl.fit(adata, method="wknn").save(tmp_path / "m.uqt")
+    kept = uqt.load(tmp_path / "m.uqt").calibration
+    pairs = zip(adata.obs["cell_type"].cat.codes, adata.obs["uqt_label"].cat.codes, strict=True)
+    assert sorted(zip(kept.truth, kept.predicted[-1], strict=True)) == sorted(pairs)
 
 
 def test_the_size_limit(saved, monkeypatch):

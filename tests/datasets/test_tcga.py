@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from uqt import datasets
-from uqt._adata.marks import is_bulk
+from uqt._adata.provenance import is_bulk
 from uqt.datasets import _tcga
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uqt._adata.marks import is_bulk
+from uqt._adata.provenance import is_bulk
 from uqt.io import _numbers, _rows, _table, read_bulk
 
 CLEAN = "gene,001,002\nTP53,1.5,2000\nNA,0,4.25\nEGFR,50,6\n"

@@ -74,7 +74,7 @@ def test_saving_keeps_every_result(fitted, tmp_path):
 
 def test_held_out_rows_are_scored_without_themselves(method):
     adata = blobs(400, names=("a", "b"), dims=60, gap=0)
-    with pytest.warns(UserWarning, match="No row can be confident"):
+    with pytest.warns(UserWarning, match="No cell can be confident"):
         uqt.tl.fit(adata, method=method, method_params=QUICK_PARAMS[method])
     assert uqt.get.outcomes(adata)["correct"].mean() < 0.62
 

@@ -17,14 +17,19 @@ def test_every_method_has_a_fixture():
     assert {path.stem for path in MODELS} >= set(uqt.models.METHODS)
 
 
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.GeneWarning", "ignore::uqt.exceptions.ScaleWarning")
+@pytest.mark.parametrize("saved_again", [False, True])
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_model_gives_its_results(path):
+def test_a_model_gives_its_results(path, saved_again, tmp_path):
     with np.load(path.with_suffix(".npz")) as stored:
         expected = dict(stored)
     query = points(expected["rows"])
     if len(expected["genes"]):
         query = ad.AnnData(expected["rows"], obs=query.obs, var=pd.DataFrame(index=expected["genes"].tolist()))
-    uqt.tl.predict(query, path)
+    if saved_again:
+        uqt.load(path).save(tmp_path / "again.uqt")
+    uqt.tl.predict(query, tmp_path / "again.uqt" if saved_again else path)
+    assert query.uns["uqt"]["fingerprint"] == uqt.load(path).fingerprint
     assert list(uqt.get.probabilities(query).columns) == list(expected["classes"])
     np.testing.assert_allclose(uqt.get.probabilities(query), expected["proba"], atol=1e-4)
     for name in ("novelty", "model_uncertainty"):
@@ -41,3 +46,13 @@ def test_stored_results_open_and_join_new_ones():
     for name in ("uqt_label", "uqt_status", "uqt_resolved_label", "uqt_set", "uqt_mapping"):
         assert uqt.get.table(stored)[name].to_csv() == uqt.get.table(fresh)[name].to_csv()
     assert len(uqt.get.mapping(uqt.pp.concat([stored, fresh], index_unique="-"))) == 2
+
+
+def test_stored_adapted_results_and_populations_open(tmp_path):
+    stored = ad.read_h5ad(Path(__file__).parent / "format_1" / "adapted.h5ad")
+    assert uqt.get.populations(stored)["n"].tolist() == [30]
+    assert uqt.get.populations(stored, by="sample").to_numpy().sum() == 30
+    assert uqt.get.mapping(stored)["n"].sum() == len(uqt.get.table(stored)) == 180
+    assert uqt.tl.evaluate(stored[30:])["accuracy"].item() == 1
+    uqt.report(stored, tmp_path / "page.html")
+    assert uqt.tl.novel_populations(stored)["n"].tolist() == [30]

@@ -42,7 +42,7 @@ def test_each_batch_is_corrected_for_its_own_shift(model):
     np.testing.assert_allclose(alone.obsm["uqt_proba"][::-1], adapted.obsm["uqt_proba"][:600], atol=1e-3)
 
 
-@pytest.mark.filterwarnings("ignore:The mapping failed")
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.MappingWarning")
 @pytest.mark.parametrize(
     "query",
     [

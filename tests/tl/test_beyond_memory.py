@@ -14,7 +14,7 @@ from scipy import sparse
 
 import uqt
 from synthetic import QUICK, blobs, predicted, tumours
-from uqt._annotator import results
+from uqt._features import matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore:Writing zarr v2", "ignore:zarr v3 autosharding", "ignore:Consolidated")
 
@@ -111,7 +111,7 @@ def test_a_backed_file_is_streamed(tmp_path, monkeypatch):
     model, big = uqt.tl.fit(tumours(), use_rep="X", n_top_genes=50, **QUICK), tumours(30_000, seed=1)
     big.write_h5ad(tmp_path / "a.h5ad")
     backed = ad.read_h5ad(tmp_path / "a.h5ad", backed="r")
-    monkeypatch.setattr(results, "_CHUNK_ROWS", 1000)
+    monkeypatch.setattr(matrix, "_CHUNK_CELLS", 1000)
     tracemalloc.start()
     uqt.tl.predict(backed, model)
     peak = tracemalloc.get_traced_memory()[1]

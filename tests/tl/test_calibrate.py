@@ -16,7 +16,7 @@ def unprepared():
     return uqt.tl.fit(blobs(gap=8), **QUICK)
 
 
-@pytest.mark.filterwarnings("ignore:The mapping failed", "ignore:No row can be confident")
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.MappingWarning", "ignore::uqt.exceptions.CalibrationWarning")
 def test_rates_hold_after_calibrating(unprepared):
     query = hard(6000, 0)
     assert (predicted(query, unprepared).obs["uqt_status"] == "novel").mean() > 0.5
@@ -53,7 +53,7 @@ def test_labels_that_the_model_lacks_are_explained(unprepared):
         uqt.tl.calibrate(blobs(names=("x", "y")), unprepared, "cell_type")
 
 
-@pytest.mark.filterwarnings("ignore:No row can be confident")
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.CalibrationWarning")
 def test_one_labelled_batch_repairs_real_scanvi_mappings(real_data):
     scores = []
     for path in sorted((real_data / "scanvi").glob("*.h5ad")):

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import uqt
-from synthetic import QUICK, blobs, predicted, snapshot, tumours
-from uqt._adata.marks import mark_as_bulk
-from uqt._annotator.genes import match_genes
-from uqt._annotator.scales import log_at_level
+from synthetic import QUICK, blobs, per_million, predicted, snapshot, tumours, with_values, z_scores
+from uqt._adata.provenance import mark_as_bulk
+from uqt._features.gene_names import match_genes
+from uqt._features.scales import log_at_level
 
 
 @pytest.fixture(scope="module")
@@ -21,14 +21,6 @@ def model():
 @pytest.fixture(scope="module")
 def expected(model):
     return predicted(tumours(60, seed=1), model)
-
-
-def with_values(adata, convert):
-    return ad.AnnData(convert(adata.X.astype(float)), obs=adata.obs[["cancer_type"]], var=adata.var)
-
-
-def per_million(x):
-    return 1e6 * x / x.sum(1, keepdims=True)
 
 
 def test_it_learns_and_records_the_kind_of_features(expected):
@@ -66,7 +58,7 @@ def test_a_sample_is_treated_alone_and_the_model_can_be_saved(model, expected, t
     np.testing.assert_allclose(alone.obsm["uqt_proba"], expected.obsm["uqt_proba"][[17]], atol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:The mapping failed")
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.MappingWarning")
 def test_preprocessing_is_learnt_from_training_rows_alone():
     first, second, reference = tumours(), tumours(), np.arange(300) < 240
     second.X[240:, ::2] *= 50
@@ -111,11 +103,6 @@ def test_counts_are_converted_for_a_log_reference():
         outcomes = uqt.get.outcomes(predicted(tumours(60, seed=1), model))
     assert outcomes["correct"].all()
     assert (outcomes["status"] == "confident").mean() > 0.8
-
-
-def z_scores(x):
-    logs = np.log1p(x)
-    return (logs - logs.mean(0)) / logs.std(0)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def test_one_object_with_unlabelled_rows(caplog):
     assert list(model.classes_) == list(NAMES)
     assert (adata.obs["uqt_label"].astype(str) == truth).mean() > 0.99
     assert list(adata.obs["uqt_split"]) == ["unlabelled"] * 70 + ["held out"] * 530
-    assert all(text in caplog.text for text in ("'cell_type'", "'X_emb'", "70 rows are unlabelled"))
+    assert all(text in caplog.text for text in ("'cell_type'", "'X_emb'", "70 are unlabelled"))
     np.testing.assert_array_equal(adata.obsm["uqt_proba"][:70], predicted(adata, model).obsm["uqt_proba"][:70])
 
 
@@ -78,7 +78,7 @@ def test_integer_labels_stay_integers(dtype):
     assert adata.obs["uqt_label"].iloc[:3].tolist() == [10, 2, 7]
 
 
-@pytest.mark.filterwarnings("ignore:The mapping failed")  # the unlabelled rows are a type of their own
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.MappingWarning")  # the unlabelled rows are a type of their own
 def test_unlabeled_replaces_the_list():
     adata = blobs(names=("NA", "b", "todo"))
     assert list(uqt.tl.fit(adata, unlabeled="TODO", method="wknn").classes_) == ["NA", "b"]
@@ -99,7 +99,7 @@ def test_unused_categories_and_a_class_of_one():
 @pytest.mark.parametrize("n", [3, 4, 9, 30])
 def test_a_tiny_reference_accepts_nothing_and_says_why(n):
     adata = blobs(n)
-    with pytest.warns(UserWarning, match="at least 45 held-out rows"):
+    with pytest.warns(UserWarning, match="at least 45 held-out cells"):
         uqt.tl.fit(adata, **QUICK)
     assert "confident" not in set(adata.obs["uqt_status"])
     assert np.isfinite(adata.obsm["uqt_proba"]).all()

@@ -14,7 +14,7 @@ def read(real_data, name):
         return ad.read_h5ad(next((real_data / "h5ad").glob(f"{name}*")))
 
 
-@pytest.mark.filterwarnings("ignore:No row can be confident")
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.CalibrationWarning")
 @pytest.mark.parametrize(
     ("name", "options", "accuracy"),
     [

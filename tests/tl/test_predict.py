@@ -83,3 +83,18 @@ def test_a_failed_call_keeps_the_earlier_results(model, annotated):
     with pytest.raises(TypeError, match=r"what uqt\.tl\.fit returned"):
         uqt.tl.predict(annotated, blobs())
     assert snapshot(annotated) == before
+
+
+def test_a_copy_leaves_the_query_alone(model, annotated):
+    query = blobs(300, seed=1)
+    before, result = snapshot(query), uqt.tl.predict(query, model, copy=True)
+    assert snapshot(query) == before
+    assert snapshot(result) == snapshot(annotated)
+
+
+@pytest.mark.parametrize("error_rate", [0.05, 0.033])
+def test_operating_points_mark_the_threshold_in_use(error_rate):
+    adata = blobs(gap=4)
+    points = uqt.tl.fit(adata, error_rate=error_rate, **QUICK).operating_points().query("in_use")
+    assert points["threshold"].item() == adata.uns["uqt"]["thresholds"]["confidence"]
+    assert points["n"].item() == (adata.obs["uqt_status"] == "confident").sum()

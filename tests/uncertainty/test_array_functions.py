@@ -11,12 +11,13 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from synthetic import blobs
-from uqt._uncertainty import acceptance, novelty
-from uqt._uncertainty.decomposition import decompose
-from uqt._uncertainty.doubt import add_doubt
+from uqt._annotator.calibration import Calibration, Rates
+from uqt._annotator.novelty import Novelty
+from uqt._uncertainty import acceptance, conformal
+from uqt._uncertainty.conformal import prediction_sets, set_threshold
+from uqt._uncertainty.decomposition import decompose, smooth
 from uqt._uncertainty.folds import assign_folds
 from uqt._uncertainty.geometry import find_prototypes
-from uqt._uncertainty.sets import conformal_threshold, prediction_sets
 from uqt._uncertainty.temperature import fit_temperature
 
 seeds = st.integers(0, 2**32 - 1)
@@ -25,23 +26,21 @@ seeds = st.integers(0, 2**32 - 1)
 @given(arrays(np.float32, array_shapes(min_dims=3, max_dims=3, min_side=2), elements=st.floats(-200, 200, width=32)))
 def test_decomposition_matches_scipy(logits):
     samples, n_classes = softmax(logits.astype(float), -1), logits.shape[2]
-    result = {name: value.numpy() for name, value in decompose(torch.tensor(logits).softmax(-1)).items()}
+    _, *result = (value.numpy() for value in decompose(torch.tensor(logits).softmax(-1)))
     predictive = stats.entropy(samples.mean(0), base=n_classes, axis=-1)
     data = stats.entropy(samples, base=n_classes, axis=-1).mean(0)
-    for name, expected in [("predictive", predictive), ("data", data), ("model", predictive - data)]:
-        values = result[f"{name}_uncertainty"]
+    for values, expected in zip(result, [predictive, data], strict=True):
         np.testing.assert_allclose(values, expected, atol=1e-5)
         assert 0 <= values.min() <= values.max() <= 1
 
 
 @given(st.integers(1, 9), st.integers(2, 9))
-def test_doubt_mixes_in_a_uniform_guess_that_counts_as_model_uncertainty(n_samples, n_classes):
-    sure = torch.eye(n_classes)[0].repeat(n_samples, 3, 1)
-    add_doubt(sure, torch.tensor([1.0, 2.5, 9.0]), 2, 3)
-    result, doubt = decompose(sure), np.array([[0], [0.04], [0.08]])
+def test_smoothing_mixes_in_a_uniform_guess(n_draws, n_classes):
+    sure, share = torch.eye(n_classes)[0].repeat(n_draws, 3, 1), np.array([[0], [0.04], [0.08]])
+    calibration = Calibration(smoothing=0.08, smoothing_begins=2, smoothing_full=3)
+    smooth(sure, torch.tensor(calibration.novelty_smoothing(np.float32([1, 2.5, 9]))))
     np.testing.assert_allclose(sure.sum(2), 1, atol=1e-6)
-    np.testing.assert_allclose(result["proba"], (1 - doubt) * np.eye(n_classes)[0] + doubt / n_classes, atol=1e-6)
-    assert n_samples == 1 or result["model_uncertainty"][0] < result["model_uncertainty"][1]
+    np.testing.assert_allclose(sure.mean(0), (1 - share) * np.eye(n_classes)[0] + share / n_classes, atol=1e-6)
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 3])
@@ -49,11 +48,11 @@ def test_temperature_is_recovered(temperature):
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (20_000, 3, 4))
     y = rng.multinomial(1, softmax(logits, -1).mean(1)).argmax(1)
-    assert fit_temperature((logits * temperature).astype(np.float32), y) == pytest.approx(temperature, rel=0.1)
+    assert fit_temperature((logits * temperature).astype(np.float32), y, 0) == pytest.approx(temperature, rel=0.1)
 
 
 def test_temperature_keeps_doubt_when_few_rows_are_all_right():
-    temperature = fit_temperature(np.tile(np.float32([5, 0]), (8, 1, 1)), np.zeros(8, int))
+    temperature = fit_temperature(np.tile(np.float32([5, 0]), (8, 1, 1)), np.zeros(8, int), 0)
     assert softmax([5 / temperature, 0])[0] == pytest.approx(0.9, abs=1e-3)
 
 
@@ -63,30 +62,36 @@ def test_sets_match_mapie():
     classifier = LogisticRegression().fit(x(train), y(train))
     oracle = SplitConformalClassifier(classifier, confidence_level=0.9, conformity_score="lac")
     expected = oracle.conformalize(x(held), y(held)).predict_set(x(test))[1][:, :, 0]
-    threshold = conformal_threshold(classifier.predict_proba(x(held))[np.arange(499), y(held)], 0.9)
+    threshold = set_threshold(classifier.predict_proba(x(held))[np.arange(499), y(held)], 0.9)
     # MAPIE rounds its quantile up by one rank.
     assert (prediction_sets(classifier.predict_proba(x(test)), threshold) != expected).mean() < 0.004
 
 
 def test_conformal_rank_and_the_top_class():
-    assert conformal_threshold(np.arange(1, 20) / 20, 0.9) == 0.1
-    assert conformal_threshold(np.arange(1, 20) / 20, 0.95) == 0.05
-    assert conformal_threshold(np.arange(1, 19) / 20, 0.95) == 0
+    assert set_threshold(np.arange(1, 20) / 20, 0.9) == 0.1
+    assert set_threshold(np.arange(1, 20) / 20, 0.95) == 0.05
+    assert set_threshold(np.arange(1, 19) / 20, 0.95) == 0
     assert prediction_sets(np.array([[0.3, 0.4, 0.3]]), 0.9).tolist() == [[False, True, False]]
 
 
+def acceptance_threshold(confidence, correct, error_rate):
+    zeros = np.zeros(len(correct))
+    held_out = Calibration(confidence=confidence[None], correct=correct[None], novelty=zeros, novelty_null=zeros)
+    return held_out.thresholds(Rates(error_rate, 0.95, 0.05)).confidence[0]
+
+
 def test_five_percent_needs_45_right_rows():
-    assert acceptance.acceptance_threshold(np.ones(44), np.ones(44, bool), 0.05) == np.inf
-    assert acceptance.acceptance_threshold(np.ones(45), np.ones(45, bool), 0.05) == 0.8
+    assert acceptance_threshold(np.ones(44), np.ones(44, bool), 0.05) == np.inf
+    assert acceptance_threshold(np.ones(45), np.ones(45, bool), 0.05) == 0.8
 
 
 def test_the_walk_stops_at_the_first_failure():
     confidence = np.repeat([0.99, 0.95, 0.9], [200, 20, 5000])
-    assert acceptance.acceptance_threshold(confidence, confidence != 0.95, 0.05) == 0.955
+    assert acceptance_threshold(confidence, confidence != 0.95, 0.05) == 0.955
 
 
 def test_upper_bound_matches_the_exact_binomial_interval():
-    point = acceptance.operating_points(np.ones(200), np.arange(200) >= 7).iloc[0]
+    point = acceptance.operating_points(np.ones(200), np.arange(200) >= 7, np.ones(1), 0.1).iloc[0]
     interval = stats.binomtest(7, 200, alternative="less").proportion_ci(0.9)
     assert point["error_upper_bound"] == pytest.approx(interval.high)
 
@@ -95,7 +100,7 @@ def test_acceptance_keeps_its_promise_nine_times_in_ten():
     rng, true_errors = np.random.default_rng(0), []
     for _ in range(300):
         confidence = rng.uniform(0.8, 1, 2000)
-        threshold = acceptance.acceptance_threshold(confidence, rng.random(2000) < confidence, 0.05)
+        threshold = acceptance_threshold(confidence, rng.random(2000) < confidence, 0.05)
         true_errors.append((1 - min(threshold, 1)) / 2)
     assert np.mean(np.array(true_errors) > 0.05 + 1e-9) <= 0.1
     assert np.median(true_errors) > 0.035
@@ -105,23 +110,23 @@ def test_acceptance_keeps_its_promise_nine_times_in_ten():
 def test_novelty_threshold_agrees_with_the_pvalues(null, rate):
     null, scores = np.sort(null).astype(float), np.arange(0, 32, 0.5)
     expected = (1 + (null >= scores[:, None]).sum(1)) / (len(null) + 1)
-    np.testing.assert_allclose(novelty.novelty_pvalues(scores, null), expected, rtol=1e-6)
+    np.testing.assert_allclose(conformal.pvalues(scores, null), expected, rtol=1e-6)
     if expected.min() <= rate:
-        np.testing.assert_array_equal(scores > novelty.novelty_threshold(null, rate), expected <= rate)
+        np.testing.assert_array_equal(scores > Calibration(novelty_null=null).novelty_threshold(rate), expected <= rate)
     else:
-        assert null.max() < novelty.novelty_threshold(null, rate) < np.inf
+        assert null.max() < Calibration(novelty_null=null).novelty_threshold(rate) < np.inf
 
 
 def test_novelty_matches_its_definition():
     adata, rng = blobs(3000), np.random.default_rng(0)
-    reference = novelty.fit_novelty(adata.obsm["X_emb"], adata.obs["cell_type"].cat.codes.to_numpy(), 3, 300, rng)
+    reference = Novelty().fit(adata.obsm["X_emb"], adata.obs["cell_type"].cat.codes.to_numpy(), 3000, rng)
     x = blobs(seed=1).obsm["X_emb"]
-    rows = (x - reference["origin"]) @ reference["whitening"]
+    rows = (x - reference.origin) @ reference.whitening
     distance, angle = (
-        np.mean([cdist(rows, lane, metric).min(1) for lane in reference["prototypes"]], 0)
+        np.mean([cdist(rows, group, metric).min(1) for group in reference.prototypes], 0)
         for metric in ("sqeuclidean", "cosine")
     )
-    scores = novelty.novelty_scores({name: torch.tensor(a) for name, a in reference.items()}, torch.tensor(x))
+    scores = reference.on(torch.device("cpu"))(torch.tensor(x))
     np.testing.assert_allclose(scores, (distance * (2 * angle + 0.02)) ** 0.25, rtol=1e-4)
 
 

@@ -8,7 +8,6 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from uqt._annotator.request import REFERENCE
 from uqt._messages import listing
 
 MISSING_GROUP = "(missing)"
@@ -61,13 +60,9 @@ def read_mask(adata: AnnData, mask: str | ArrayLike, argument: str) -> np.ndarra
     return values.astype(bool)
 
 
-def read_batches(
-    adata: AnnData, batch_key: str | None, trains: np.ndarray | None = None
-) -> tuple[np.ndarray, list[str]]:
-    """Each row's batch, and the batches' names. Without `batch_key`, all rows outside `trains` are one batch."""
+def read_batches(adata: AnnData, batch_key: str | None) -> tuple[np.ndarray, list[str]]:
+    """Each cell's batch, and the batches' names. Without `batch_key`, all are of one."""
     if batch_key is None:
-        batches, names = np.zeros(adata.n_obs, np.int8), [_WHOLE_QUERY]
-    else:
-        groups = read_groups(adata, batch_key, "batch_key")
-        batches, names = groups.codes, [str(name) for name in groups.categories]
-    return batches if trains is None else np.where(trains, REFERENCE, batches), names
+        return np.zeros(adata.n_obs, np.int8), [_WHOLE_QUERY]
+    groups = read_groups(adata, batch_key, "batch_key")
+    return groups.codes, [str(name) for name in groups.categories]

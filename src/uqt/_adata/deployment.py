@@ -10,6 +10,7 @@ from uqt._adata.outcomes import read_outcomes
 from uqt._adata.scores import require_score
 from uqt._adata.slots import read_result, result_names
 from uqt._messages import warn
+from uqt.exceptions import EvaluationWarning
 
 
 class Stage(NamedTuple):
@@ -40,7 +41,8 @@ def read_stages(
         models.update(read_result(adata, key, "model").iloc[rows["row"]].unique())
     if len(models) > 1:
         warn(
+            EvaluationWarning,
             f"Development and production were annotated by different models under key={key!r}, so a threshold may not "
-            "carry over. Run uqt.tl.predict on production with development's model."
+            "carry over. Run uqt.tl.predict on production with development's model.",
         )
     return stages[0], stages[1]

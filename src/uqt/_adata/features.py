@@ -1,9 +1,7 @@
-"""Finding the feature matrix, and reading rows from it wherever it is stored."""
+"""Finding the matrix of features in an AnnData."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
-from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from uqt._adata.columns import first_present, in_memory
-from uqt._adata.marks import is_bulk, mapped_key
-from uqt._annotator.results import chunks
+from uqt._adata.provenance import is_bulk, mapped_key
+from uqt._features import FEATURES
+from uqt._features.matrix import Matrix, place_name
 from uqt._messages import listing, logger
 
 USUAL_EMBEDDINGS = (
@@ -31,64 +30,7 @@ USUAL_EMBEDDINGS = (
 _GENE_NAME_COLUMN = re.compile(r"symbol|ensembl|entrez|hugo|hgnc|^(gene|feature)[ _.]?(id|name)?s?$", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Features:
-    """A matrix of an AnnData, in memory or on disk."""
-
-    matrix: Any
-    use_rep: str
-    layer: str | None
-    row_names: pd.Index
-    genes: list[list[str]] | None
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """Rows x columns."""
-        return self.matrix.shape
-
-    @property
-    def place(self) -> str:
-        """How to name the matrix in a message."""
-        return _place(self.use_rep, self.layer)
-
-    @property
-    def is_lazy(self) -> bool:
-        """Whether the matrix is a Dask array."""
-        return hasattr(self.matrix, "__dask_graph__")
-
-    def delayed_blocks(self) -> list[tuple[slice, Any]]:
-        """The span of each block of a Dask array that has rows, and that block as delayed `Features`."""
-        import dask
-
-        matrix = self.matrix.rechunk({1: -1})  # lazy reads split the columns too
-        spans = starmap(slice, pairwise(accumulate(matrix.chunks[0], initial=0)))
-        blocks = zip(spans, matrix.to_delayed()[:, 0], strict=True)
-        return [(span, dask.delayed(_block_features)(block)) for span, block in blocks if span.stop > span.start]
-
-    def read(self, positions: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
-        """Return the rows at increasing `positions`, dense and finite."""
-        start, stop = int(positions[0]), int(positions[-1]) + 1
-        block = self.matrix[start:stop] if stop - start == len(positions) else self.matrix[positions]
-        block = block if columns is None else block[:, columns]
-        block = block.compute() if self.is_lazy else block
-        block = np.asarray(block.toarray() if sparse.issparse(block) else block)
-        block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
-        if not (finite := np.isfinite(block)).all():
-            first = positions[finite.all(1).argmin()]
-            for earlier in chunks(range(first), self.shape[1], "Checking"):
-                self.read(earlier, columns)  # rows are not always read in order
-            raise ValueError(
-                f"{self.place} has NaN or infinite values, first in row {first} ({self.row_names[first]!r}). "
-                "Remove those rows, or compute the features again."
-            )
-        return block
-
-
-def _block_features(block: Any) -> Features:
-    return Features(block.tocsr() if sparse.issparse(block) else block, "X", None, pd.RangeIndex(block.shape[0]), None)
-
-
-def find_features(adata: AnnData, use_rep: str | None, layer: str | None, preferred: str | None = None) -> Features:
+def find_features(adata: AnnData, use_rep: str | None, layer: str | None, preferred: str | None = None) -> Matrix:
     """Resolve `use_rep` and `layer`. With neither, take the model's `preferred` key or a usual embedding."""
     if layer is not None:
         if use_rep not in (None, "X"):
@@ -106,7 +48,7 @@ def find_features(adata: AnnData, use_rep: str | None, layer: str | None, prefer
     return _checked(adata, adata.obsm[use_rep], use_rep)
 
 
-def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, origin: Mapping[str, Any]) -> Features:
+def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, origin: Mapping[str, Any]) -> Matrix:
     """Resolve a query's matrix. By default it is where the reference's was, or else where `map_query` wrote."""
     if use_rep is None and layer is None:
         if origin["features"] == "embedding" and origin["use_rep"] not in adata.obsm and mapped_key(adata):
@@ -117,17 +59,18 @@ def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, 
     return find_features(adata, use_rep, layer, preferred=origin["use_rep"])
 
 
-def feature_kind(features: Features, asked: str | None) -> str:
+def feature_kind(features: Matrix, asked: str | None) -> str:
     """Decide whether the columns are an embedding's dimensions or genes."""
-    if asked not in (None, "embedding", "expression"):
-        raise ValueError(f"features={asked!r} is not known. Use 'embedding', 'expression' or None.")
+    if asked is not None and asked not in FEATURES:
+        raise ValueError(f"features={asked!r} is not known. Use one of {listing(FEATURES)}, or None.")
     if asked == "expression" and features.genes is None:
         raise ValueError(
             f"features='expression' needs gene names, and the columns of {features.place} have none. "
             "Use X or a layer, and set var_names."
         )
     kind = asked or ("embedding" if features.genes is None else "expression")
-    logger.info("Treating %s as features=%r.", features.place, kind)
+    if asked is None and features.use_rep == "X":
+        logger.info("Treating %s as features=%r.", features.place, kind)
     return kind
 
 
@@ -153,12 +96,8 @@ def _choices(adata: AnnData) -> str:
     return f"obsm holds {listing(adata.obsm)}; use_rep='X' takes the main matrix."
 
 
-def _place(use_rep: str, layer: str | None) -> str:
-    return f"layers[{layer!r}]" if layer else "X" if use_rep == "X" else f"obsm[{use_rep!r}]"
-
-
-def _checked(adata: AnnData, matrix: Any, use_rep: str, layer: str | None = None) -> Features:
-    place = _place(use_rep, layer)
+def _checked(adata: AnnData, matrix: Any, use_rep: str, layer: str | None = None) -> Matrix:
+    place = place_name(use_rep, layer)
     if adata.n_obs == 0:
         raise ValueError("The object has no rows. Check the filter or the file that it came from.")
     if matrix is None or len(matrix.shape) != 2 or matrix.shape[1] == 0:
@@ -172,7 +111,7 @@ def _checked(adata: AnnData, matrix: Any, use_rep: str, layer: str | None = None
         matrix = matrix.tocsr()
     if matrix.dtype.kind not in "biuf":
         raise ValueError(f"{place} holds {matrix.dtype} values, not real numbers. Convert it with .astype(float).")
-    return Features(matrix, use_rep, layer, adata.obs_names, _gene_namings(adata) if use_rep == "X" else None)
+    return Matrix(matrix, use_rep, layer, adata.obs_names, _gene_namings(adata) if use_rep == "X" else None)
 
 
 def _gene_namings(adata: AnnData) -> list[list[str]] | None:

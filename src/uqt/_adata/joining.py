@@ -10,8 +10,8 @@ from anndata import AnnData
 
 from uqt._adata.slots import category_orders, find_record, result_keys, result_names, slot
 from uqt._adata.writing import replace_results
-from uqt._annotator.results import MATRICES
 from uqt._messages import listing
+from uqt._schema import MATRICES
 
 _OF_ONE_RUN = ("batches", "populations")
 

@@ -10,8 +10,8 @@ from anndata import AnnData
 from uqt._adata.features import find_query_features
 from uqt._adata.slots import read_record, read_result, result_names, slot
 from uqt._adata.writing import own_obs
-from uqt._annotator import scales
-from uqt._annotator.results import chunks, spread_out
+from uqt._features import scales
+from uqt._features.matrix import spread_out
 
 TEXT_COLUMNS = ("nearest", "pattern", "samples", "conditions")
 COLUMNS = (
@@ -56,14 +56,14 @@ def read_space(adata: AnnData, key: str, rows: np.ndarray, use_rep: str | None, 
     if use_rep is None and layer is None:
         use_rep, layer = record.get("use_rep"), record.get("layer")
     features = find_query_features(adata, use_rep, layer, record["reference"])
-    pieces = chunks(rows, features.shape[1], "Reading")
+    pieces = features.chunks(rows)
     if record["reference"]["features"] == "embedding" or features.use_rep != "X":
         return np.vstack([features.read(piece) for piece in pieces])
 
     examples = features.read(spread_out(rows, _ROWS_FOR_GENES))
     scale = scales.reference_scale(examples)
     level = float(np.log2(1 + examples.clip(0)).mean())
-    normalises = scale != scales.CENTRED and features.shape[1] >= scales.LEAST_GENES_TO_NORMALISE
+    normalises = scale != scales.CENTRED and features.shape[1] >= 20
 
     def logged(x: np.ndarray) -> np.ndarray:
         x = x if scale == scales.CENTRED else x.clip(0)

@@ -8,28 +8,10 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.columns import obs_column
-from uqt._annotator.results import SPLITS, STATUSES, VERDICTS
-from uqt._annotator.tree import LabelTree
 from uqt._messages import listing
+from uqt._schema import MAPPING_QUALITIES, OBS_RESULTS, SPLITS, STATUSES, LabelTree
 
 SCHEMA_VERSION = 1
-OBS_RESULTS = (
-    "label",
-    "confidence",
-    "status",
-    "predictive_uncertainty",
-    "model_uncertainty",
-    "data_uncertainty",
-    "novelty",
-    "novelty_pvalue",
-    "runner_up",
-    "mapping",
-    "resolved_label",
-    "population_novelty",
-    "population",
-    "split",
-    "model",
-)
 
 
 def slot(key: str, name: str) -> str:
@@ -114,7 +96,7 @@ def read_tree(record: Mapping[str, Any]) -> LabelTree:
 
 def category_orders(record: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The categories of each categorical result, as far as the record tells."""
-    orders: dict[str, list[Any]] = {"status": list(STATUSES), "split": list(SPLITS), "mapping": list(VERDICTS)}
+    orders: dict[str, list[Any]] = {"status": list(STATUSES), "split": list(SPLITS), "mapping": list(MAPPING_QUALITIES)}
     if not record:
         return orders
     tree = read_tree(record)

@@ -10,8 +10,8 @@ from anndata import AnnData
 
 from uqt._adata.columns import obs_column
 from uqt._adata.labels import Unlabeled, read_labels
-from uqt._annotator.tree import LabelTree
 from uqt._messages import listing
+from uqt._schema import LabelTree
 
 
 def read_levels(adata: AnnData, labels_key: str | Sequence[str], unlabeled: Unlabeled) -> dict[str, pd.Categorical]:

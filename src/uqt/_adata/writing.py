@@ -12,7 +12,6 @@ from anndata import AnnData
 
 from uqt._adata.columns import in_memory
 from uqt._adata.slots import (
-    OBS_RESULTS,
     SCHEMA_VERSION,
     category_orders,
     is_record,
@@ -20,10 +19,12 @@ from uqt._adata.slots import (
     result_names,
     slot,
 )
-from uqt._annotator.results import MATRICES, Annotation
+from uqt._messages import logger
+from uqt._schema import MATRICES, OBS_RESULTS, SPLITS, STATUSES
 
 if TYPE_CHECKING:
     from uqt._annotator.annotator import Annotator
+    from uqt._annotator.results import Results
 
 
 def check_writable(adata: AnnData, key: str, *inputs: object) -> None:
@@ -40,9 +41,9 @@ def check_writable(adata: AnnData, key: str, *inputs: object) -> None:
         raise ValueError("Results cannot be stored in a view of a backed file. Call .to_memory() on it first.")
 
 
-def write_annotation(adata: AnnData, key: str, model: Annotator, annotation: Annotation, **details: Any) -> None:
+def write_annotation(adata: AnnData, key: str, model: Annotator, annotation: Results, **details: Any) -> None:
     """Replace the results under `key`."""
-    results = annotation.results | {"model": np.zeros(adata.n_obs, np.int8)}
+    results = annotation.columns | {"model": np.zeros(adata.n_obs, np.int8)}
     record = {
         "schema_version": SCHEMA_VERSION,
         "uqt_version": version("uqt"),
@@ -63,6 +64,17 @@ def write_annotation(adata: AnnData, key: str, model: Annotator, annotation: Ann
         if name in results
     }
     replace_results(adata, key, columns, {name: results[name] for name in MATRICES if name in results}, record)
+    _log_statuses(results, key, model.features.unit)
+
+
+def _log_statuses(results: Mapping[str, np.ndarray], key: str, unit: str) -> None:
+    """Sum up the query, or the reference if there is nothing else."""
+    status = results["status"]
+    if "split" in results and (in_query := results["split"] == SPLITS.index("unlabelled")).any():
+        status, unit = status[in_query], f"unlabelled {unit}"
+    shares = np.bincount(status, minlength=len(STATUSES)) / len(status)
+    listed = ", ".join(f"{share:.1%} {name}" for name, share in zip(STATUSES, shares, strict=True))
+    logger.info("Wrote obs[%r]. Of %s %ss: %s.", slot(key, "label"), f"{len(status):,}", unit, listed)
 
 
 def replace_results(

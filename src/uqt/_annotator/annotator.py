@@ -3,21 +3,20 @@
 import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from uqt._annotator import file
-from uqt._annotator.calibration import Calibration
-from uqt._annotator.embedding import Embedding
-from uqt._annotator.expression import Expression
-from uqt._annotator.rates import Rates
-from uqt._annotator.tree import LabelTree
-from uqt.models import METHODS, Classifier
+from uqt._annotator.calibration import Calibration, Rates
+from uqt._annotator.novelty import Novelty
+from uqt._features.preprocessor import Preprocessor
+from uqt._schema import LabelTree
+from uqt.models import Classifier
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Annotator:
     """A fitted model: a classifier with its calibration and its description of the reference.
 
@@ -33,6 +32,8 @@ class Annotator:
         The `error_rate`, `coverage` and `novelty_rate` that predictions use unless told otherwise.
     origin
         Where the reference's labels and features were found, the kind of `features`, and its size.
+    features, novelty, calibration
+        The other parts. Their contents may change between releases.
 
     Examples
     --------
@@ -41,13 +42,13 @@ class Annotator:
     >>> model.save("reference.uqt")
     """
 
-    tree: LabelTree
+    features: Preprocessor
     classifier: Classifier
+    novelty: Novelty
+    calibration: Calibration
+    tree: LabelTree
     rates: Rates
     origin: dict[str, Any]
-    _space: Embedding | Expression
-    _novelty: dict[str, np.ndarray]
-    _calibration: Calibration
 
     @property
     def classes_(self) -> np.ndarray:
@@ -57,13 +58,12 @@ class Annotator:
     @property
     def method(self) -> str:
         """The method's name, or the class name of an estimator that is not uqt's."""
-        names = {method: name for name, method in METHODS.items()}
-        return names.get(type(self.classifier)) or type(getattr(self.classifier, "estimator", self.classifier)).__name__
+        return self.classifier.kind
 
     @property
     def temperature(self) -> float:
-        """What the logits are divided by; above 1 where the classifier was overconfident on held-out rows."""
-        return self._calibration.scaling.temperature
+        """What the logits are divided by; above 1 where the classifier was overconfident on held-out cells."""
+        return self.calibration.temperature
 
     @cached_property
     def fingerprint(self) -> str:
@@ -71,7 +71,7 @@ class Annotator:
         return file.fingerprint(self)
 
     def operating_points(self, level: str | None = None) -> pd.DataFrame:
-        """Show what each confidence threshold achieved on the held-out rows that were not novel.
+        """Show what each confidence threshold achieved on the held-out cells that were not novel.
 
         Parameters
         ----------
@@ -81,9 +81,9 @@ class Annotator:
         Returns
         -------
         A row a threshold, from strict to lenient: the share `accepted`, the `error` among those, its 90%
-        `error_upper_bound`, and their number `n`.
+        `error_upper_bound`, their number `n`, and whether it is the threshold `in_use` at the model's rates.
         """
-        return self._calibration.operating_points(self.rates, self.tree.index(level))
+        return self.calibration.operating_points(self.rates, self.tree.index(level))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which :func:`uqt.load` reads on any machine and in any later release.
@@ -94,6 +94,14 @@ class Annotator:
             The file to write or replace. `.uqt` is the usual suffix.
         """
         file.write(self, path)
+
+    @classmethod
+    def _read(cls, path: str | os.PathLike[str]) -> Self:
+        parts, origin, fingerprint = file.read(path)
+        model = cls(**parts, origin=origin)
+        # The stored one, so that results from this model still join those that an earlier release wrote.
+        object.__setattr__(model, "fingerprint", fingerprint)
+        return model
 
     def __repr__(self) -> str:
         return f"<Annotator {self.fingerprint}: {self.method}, {len(self.classes_)} classes, {self.rates}>"

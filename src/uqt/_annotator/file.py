@@ -1,11 +1,11 @@
-"""The model file: a safetensors file of arrays, with one JSON description in its header."""
+"""The model file: a safetensors file of the parts' arrays, with their plain values as JSON in its header."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
-from dataclasses import asdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,26 +13,40 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from uqt._annotator.calibration import Calibration, Scaling
-from uqt._annotator.embedding import Embedding
-from uqt._annotator.expression import Expression
-from uqt._annotator.rates import Rates
-from uqt._annotator.tree import LabelTree
+from uqt._annotator import format_1
+from uqt._annotator.calibration import Calibration, Rates
+from uqt._annotator.novelty import Novelty
+from uqt._features import FEATURES
 from uqt._files import replacing
+from uqt._part import Part, UnknownContentError, check_keys
+from uqt._schema import LabelTree
 from uqt.models import METHODS
 
 if TYPE_CHECKING:
     from uqt._annotator.annotator import Annotator
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 16 * 2**30
 _FINGERPRINT_DIGITS = 12
 
+#: Each part of an `Annotator`, and the classes that it may be of, by kind.
+PARTS: dict[str, Mapping[str, type[Part]]] = {
+    "features": {features.kind: features for features in FEATURES.values()},
+    "classifier": METHODS,
+    "novelty": {Novelty.kind: Novelty},
+    "calibration": {Calibration.kind: Calibration},
+    "tree": {LabelTree.kind: LabelTree},
+    "rates": {Rates.kind: Rates},
+}
+
+Arrays = dict[str, np.ndarray]
+
 
 def fingerprint(model: Annotator) -> str:
-    """Digest what decides a model's results."""
-    identity = json.dumps([model.method, _plain_parts(model)])
-    return _digest(identity, _arrays(model))[:_FINGERPRINT_DIGITS]
+    """Digest what the model has learnt."""
+    parts, arrays = _take_apart(model)
+    del parts["rates"], parts["classifier"]["values"]  # the first may be overridden; the second shows in the arrays
+    return _digest(_as_json(parts), arrays)[:_FINGERPRINT_DIGITS]
 
 
 def write(model: Annotator, path: str | os.PathLike[str]) -> None:
@@ -42,27 +56,27 @@ def write(model: Annotator, path: str | os.PathLike[str]) -> None:
             f"A {model.method} cannot be saved: it is not one of uqt's methods, and model files hold no pickles. "
             f"Fit again with one of {', '.join(METHODS)}."
         )
-    arrays = _arrays(model)
-    description = json.dumps(
-        {
-            "method": model.method,
-            "params": model.classifier.get_params() | {"device": None},
-            "n_features": model.classifier.n_features_in_,
-            "rates": asdict(model.rates),
-            **_plain_parts(model),
-            "origin": model.origin,
-            "fingerprint": model.fingerprint,
-        },
-        default=lambda value: value.tolist(),  # NumPy values among the parameters
-    )
+    parts, arrays = _take_apart(model)
+    description = _as_json({"parts": parts, "origin": model.origin, "fingerprint": model.fingerprint})
     header = {"uqt_format": str(FORMAT_VERSION), "description": description, "sha256": _digest(description, arrays)}
     with replacing(path) as scratch:
         scratch.write_bytes(save(arrays, header))
 
 
-def read(path: str | os.PathLike[str]) -> Annotator:
-    """Load a model, refusing a file that is not whole or not uqt's."""
+def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], dict[str, Any], str]:
+    """Return a model's parts, origin and fingerprint, refusing a file that is not whole or not all known."""
     path = Path(path).expanduser()
+    version, description, arrays = _read_checked(path)
+    try:
+        if version == 1:
+            description, arrays = format_1.migrate(description, arrays)
+        check_keys(description, ("parts", "origin", "fingerprint"))
+        return _assemble(description["parts"], arrays), description["origin"], description["fingerprint"]
+    except UnknownContentError as error:
+        raise ValueError(f"{path} has {error}. It may be from a newer version of uqt: upgrade uqt.") from None
+
+
+def _read_checked(path: Path) -> tuple[int, dict[str, Any], Arrays]:
     if not path.is_file():
         raise FileNotFoundError(f"There is no model file at {path}. Give the file that Annotator.save wrote.")
     if path.stat().st_size > MAX_BYTES:
@@ -70,7 +84,7 @@ def read(path: str | os.PathLike[str]) -> Annotator:
     try:
         with safe_open(path, "np") as opened:
             header = opened.metadata() or {}
-            _check_version(path, header.get("uqt_format", ""))
+            version = _checked_version(path, header.get("uqt_format", ""))
             arrays = {name: opened.get_tensor(name) for name in opened.keys()}  # noqa: SIM118 (not a mapping)
     except SafetensorError as error:
         raise ValueError(
@@ -79,13 +93,10 @@ def read(path: str | os.PathLike[str]) -> Annotator:
         ) from None
     if _digest(header.get("description", ""), arrays) != header.get("sha256"):
         raise ValueError(f"{path} is damaged: its content does not match its checksum. Copy or download it again.")
-    description = json.loads(header["description"])
-    if description["method"] not in METHODS or description["params"].keys() - _parameter_names(description["method"]):
-        raise ValueError(f"{path} holds a {description['method']} model from a newer version of uqt. Upgrade uqt.")
-    return _assemble(description, arrays)
+    return version, json.loads(header["description"]), arrays
 
 
-def _check_version(path: Path, version: str) -> None:
+def _checked_version(path: Path, version: str) -> int:
     if not version.isdecimal():
         raise ValueError(f"{path} is not a uqt model file. Give the file that Annotator.save wrote.")
     if int(version) > FORMAT_VERSION:
@@ -93,65 +104,45 @@ def _check_version(path: Path, version: str) -> None:
             f"{path} has format {version}, from a newer version of uqt; this one reads up to {FORMAT_VERSION}. "
             "Upgrade uqt."
         )
+    return int(version)
 
 
-def _parameter_names(method: str) -> set[str]:
-    return set(METHODS[method]().get_params())
+def _take_apart(model: Annotator) -> tuple[dict[str, Any], Arrays]:
+    parts: dict[str, Any] = {}
+    arrays: Arrays = {}
+    for name in PARTS:
+        part = getattr(model, name)
+        stored = part.stored()
+        own = [key for key, value in stored.items() if isinstance(value, np.ndarray)]
+        values = {key: value for key, value in stored.items() if key not in own}
+        parts[name] = {"kind": part.kind, "version": part.version, "values": values, "arrays": sorted(own)}
+        arrays |= {f"{name}/{key}": np.asarray(stored[key], order="C") for key in own}
+    return parts, arrays
 
 
-def _parts(model: Annotator) -> dict[str, dict[str, Any]]:
-    return {
-        "tree": vars(model.tree),
-        "classifier": model.classifier.arrays_,
-        "space": vars(model._space),
-        "novelty": model._novelty,
-        "calibration": vars(model._calibration),
-    }
+def _assemble(entries: Mapping[str, Any], arrays: Arrays) -> dict[str, Part]:
+    if unknown := [name for name in entries if name not in PARTS]:
+        raise UnknownContentError(f"the unknown part {unknown[0]!r}")
+    check_keys(entries, tuple(PARTS))
+    check_keys(arrays, tuple(f"{name}/{key}" for name, entry in entries.items() for key in entry["arrays"]))
+    parts = {}
+    for name, entry in entries.items():
+        if (kind := PARTS[name].get(entry["kind"])) is None:
+            raise UnknownContentError(f"the unknown kind {entry['kind']!r} of {name}")
+        if entry["version"] != kind.version:
+            raise UnknownContentError(f"version {entry['version']} of {name}, and this uqt reads {kind.version}")
+        try:
+            parts[name] = kind.restore(entry["values"] | {key: arrays[f"{name}/{key}"] for key in entry["arrays"]})
+        except UnknownContentError as error:
+            raise UnknownContentError(f"{error} in its {name}") from None
+    return parts
 
 
-def _arrays(model: Annotator) -> dict[str, np.ndarray]:
-    return {
-        f"{part}/{name}": np.asarray(value, order="C")
-        for part, fields in _parts(model).items()
-        for name, value in fields.items()
-        if isinstance(value, np.ndarray)
-    }
+def _as_json(description: Mapping[str, Any]) -> str:
+    return json.dumps(description, default=lambda value: value.tolist())  # NumPy values among the parameters
 
 
-def _plain_parts(model: Annotator) -> dict[str, dict[str, Any]]:
-    return {
-        part: {name: value for name, value in fields.items() if not isinstance(value, np.ndarray)}
-        for part, fields in _parts(model).items()
-    }
-
-
-def _assemble(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> Annotator:
-    from uqt._annotator.annotator import Annotator
-
-    def part(prefix: str) -> dict[str, Any]:
-        own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
-        return description[prefix] | own
-
-    classifier = METHODS[description["method"]](**description["params"])
-    classifier.classes_ = np.arange(len(description["tree"]["paths"][-1]))
-    classifier.n_features_in_ = description["n_features"]
-    classifier.arrays_ = part("classifier")
-    calibration = part("calibration")
-    model = Annotator(
-        LabelTree(**part("tree")),
-        classifier,
-        Rates(**description["rates"]),
-        description["origin"],
-        {"embedding": Embedding, "expression": Expression}[description["origin"]["features"]](**part("space")),
-        part("novelty"),
-        Calibration(Scaling(*calibration.pop("scaling")), **calibration),
-    )
-    # The stored one, so that results from this model still join those that an earlier release wrote.
-    vars(model)["fingerprint"] = description["fingerprint"]
-    return model
-
-
-def _digest(text: str, arrays: dict[str, np.ndarray]) -> str:
+def _digest(text: str, arrays: Arrays) -> str:
     digest = hashlib.sha256(text.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.name} {array.shape}".encode())

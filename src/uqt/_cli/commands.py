@@ -56,8 +56,7 @@ def predict(
             write_table(get.table(query, key_added), output)
         else:
             write_h5ad(query, output)
-        counts = get.result(query, "status", key_added).value_counts(sort=False)
-        logger.info("Wrote %s: %s.", output, ", ".join(f"{n:,} {status}" for status, n in counts.items()))
+        logger.info("Wrote %s.", output)
         if page is not None:
             report(query, page, key=key_added, truth_key=truth_key, sample_key=report_by)
             logger.info("Wrote %s.", page)
@@ -86,10 +85,10 @@ def info(model: Path) -> None:
     print(f"\n{len(annotator.classes_)} classes, as {' > '.join(annotator.tree.levels)}:")
     for path in sorted(zip(*annotator.tree.paths, strict=True)):
         print(" ", " > ".join(map(str, path)))
-    print("\nConfidence thresholds, on held-out reference rows:")
+    print("\nConfidence thresholds, on held-out reference cells:")
     points = annotator.operating_points()
     print(
-        points[points["threshold"].round(6).isin(_SHOWN_THRESHOLDS)].to_string(
+        points[points["threshold"].round(6).isin(_SHOWN_THRESHOLDS) | points["in_use"]].to_string(
             index=False, float_format="{:.3f}".format
         )
     )

@@ -12,8 +12,8 @@ from anndata import AnnData
 
 from uqt import get, tl
 from uqt._adata.columns import in_memory
-from uqt._adata.marks import is_bulk
 from uqt._adata.populations import in_failed_batch
+from uqt._adata.provenance import is_bulk
 from uqt._adata.slots import kept_probabilities, read_record, result_names
 from uqt._report.figures import calibration_image, embedding_images
 from uqt.pl._colors import STATUS_COLORS

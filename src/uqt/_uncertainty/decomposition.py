@@ -5,24 +5,28 @@ import math
 import torch
 
 
-def decompose(samples: torch.Tensor) -> dict[str, torch.Tensor]:
-    """Turn samples x rows x classes of probabilities into their mean and three uncertainties in [0, 1].
+def decompose(draws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Turn draws x cells x classes of probabilities into their mean, its entropy, and the draws' mean entropy.
 
-    Predictive uncertainty is the entropy of the mean, data uncertainty the samples' mean entropy, and model
-    uncertainty their difference, the mutual information. One sample cannot be split, and gives NaN for both.
+    The entropies, in [0, 1], are predictive and data uncertainty, and their difference is the mutual information. One
+    draw cannot be split, and gives NaN for the last.
     """
-    proba = samples.mean(0)
+    proba = draws.mean(0)
     predictive = _entropy(proba)
-    if len(samples) == 1:
-        data = torch.full_like(predictive, math.nan)
-    else:
-        data = torch.minimum(_entropy(samples).mean(0), predictive)
-    return {
-        "proba": proba,
-        "predictive_uncertainty": predictive,
-        "model_uncertainty": predictive - data,
-        "data_uncertainty": data,
-    }
+    if len(draws) == 1:
+        return proba, predictive, torch.full_like(predictive, math.nan)
+    return proba, predictive, torch.minimum(_entropy(draws).mean(0), predictive)
+
+
+def smooth(draws: torch.Tensor, share: torch.Tensor) -> None:
+    """Move a `share` of each cell's probability to a guess, in place.
+
+    Each draw guesses its own slice of the classes. Their mean is uniform, so no label changes.
+    """
+    n_draws, _, n_classes = draws.shape
+    edges = torch.linspace(0, n_draws, n_classes + 1, device=draws.device)
+    guesses = (edges - torch.arange(n_draws, device=draws.device)[:, None]).clamp_(0, 1).diff()
+    draws.lerp_(guesses[:, None], share[:, None])
 
 
 def _entropy(proba: torch.Tensor) -> torch.Tensor:

@@ -6,13 +6,13 @@ NEVER_HELD_OUT = -1
 _MOST_OF_A_CLASS = 0.8
 
 
-def assign_folds(y: np.ndarray, batches: np.ndarray | None, n_folds: int, rng: np.random.Generator) -> np.ndarray:
+def assign_folds(y: np.ndarray, batches: np.ndarray, n_folds: int, rng: np.random.Generator) -> np.ndarray:
     """Give each row a fold, such that every class remains when any one fold is left out.
 
     Batches stay whole, except for a class that lies almost wholly in one fold: its rows are dealt out at random,
     as all rows are without batches. The row of a class of one is never held out.
     """
-    if batches is None or len(np.unique(batches)) == 1:
+    if len(np.unique(batches)) == 1:
         folds = np.zeros(len(y), np.intp)
     else:
         folds = _fold_of_batch(np.bincount(batches), n_folds, rng)[batches]

@@ -1,15 +1,17 @@
-"""Summaries of where the reference's classes lie: prototypes, spread and distances to them."""
+"""Summaries of where the reference's classes lie: their prototypes and their spread."""
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
 
 MIN_PROTOTYPE_SIZE = 5  # so that a model file never holds one patient's or one cell's values
 _ROWS_PER_PROTOTYPE = 8
 _MOST_ROWS_PER_PROTOTYPE = 60
-_LLOYD_ROUNDS = 6
+_LLOYD_ROUNDS = 5
 _ROWS_FOR_MOMENTS = 100_000
 
 
@@ -40,13 +42,6 @@ def centre_and_scale(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return x.mean(0, dtype=np.float64).astype(np.float32), np.array(scale or 1, np.float32)
 
 
-def squared_distances(x: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
-    """Rows x centres, as one matrix product. Rounding can leave a value slightly below zero."""
-    rows = torch.cat([x, x.square().sum(1, keepdim=True), torch.ones_like(x[:, :1])], 1)
-    columns = torch.cat([-2 * centres, torch.ones_like(centres[:, :1]), centres.square().sum(1, keepdim=True)], 1)
-    return rows @ columns.T
-
-
 def find_prototypes(x: np.ndarray, y: np.ndarray, n_classes: int, budget: int, rng: np.random.Generator) -> Prototypes:
     """Run k-means within each class, sharing `budget` by the square root of class size.
 
@@ -68,16 +63,14 @@ def find_prototypes(x: np.ndarray, y: np.ndarray, n_classes: int, budget: int, r
 
 
 def cluster(x: np.ndarray, k: int, min_size: int = 1) -> np.ndarray:
-    """Run Lloyd's k-means from the first k rows, then merge clusters below `min_size` into their neighbours."""
-
-    def assign(centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        groups = np.unique((np.square(centres).sum(1) - 2 * x @ centres.T).argmin(1), return_inverse=True)[1]
-        return groups, group_means(x, groups, int(groups.max()) + 1)
-
-    centres = x[:k]
-    for _ in range(_LLOYD_ROUNDS):
-        groups, centres = assign(centres)
-    while len(centres) > 1 and (sizes := np.bincount(groups)).min() < min_size:
+    """Run k-means from the first k rows, then merge clusters below `min_size` into their neighbours."""
+    # Identical rows can leave fewer than k clusters, which is as it should be.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        groups = KMeans(len(x[:k]), init=x[:k], n_init=1, max_iter=_LLOYD_ROUNDS).fit_predict(x)
+    while True:
+        _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+        if len(sizes) == 1 or sizes.min() >= min_size:
+            return groups
         smaller_half = np.argsort(sizes, kind="stable")[: ((sizes < min_size).sum() + 1) // 2]
-        groups, centres = assign(np.delete(centres, smaller_half, 0))
-    return groups
+        centres = np.delete(group_means(x, groups, len(sizes)), smaller_half, 0)
+        groups = (np.square(centres).sum(1) - 2 * x @ centres.T).argmin(1)

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from uqt._messages import listing, warn
 from uqt.datasets._download import fetch_url
+from uqt.exceptions import InputWarning
 
 URL = "https://zenodo.org/records/7599104/files/HLCA_full_v1.1_emb.h5ad"
 N_DIMS, N_CORE_CELLS = 30, 584_944
@@ -82,8 +83,9 @@ def _is_core(obs: pd.DataFrame) -> np.ndarray:
     if "core_or_extension" not in obs:
         if len(obs) > N_CORE_CELLS:
             warn(
+                InputWarning,
                 f"The file has more than the core's {N_CORE_CELLS:,} cells, and no obs['core_or_extension'] to pick "
-                "them by. All are kept, so some labels may be predictions. Use the core's own file."
+                "them by. All are kept, so some labels may be predictions. Use the core's own file.",
             )
         return np.ones(len(obs), bool)
     core = obs["core_or_extension"].isin(["core"]).to_numpy()

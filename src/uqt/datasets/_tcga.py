@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.marks import mark_as_bulk
+from uqt._adata.provenance import mark_as_bulk
 from uqt.datasets._download import fetch
 
 SITES_SOURCE = "Byronxy/ezcor/79b1320bd15528d831936327b985fa378f5703d4/data/exprSet.rda"

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from uqt._messages import listing, logger, warn
+from uqt.exceptions import InputWarning
 from uqt.io._numbers import MISSING
 from uqt.io._table import Table
 from uqt.io._vocabulary import ENSEMBL_GENE, ENTREZ_COLUMNS, GENE, SYMBOL_COLUMNS, TRANSCRIPT, plain, share
@@ -31,21 +32,23 @@ def name_genes(table: Table, transcript_map: Mapping[str, str] | None) -> tuple[
         genes = pd.DataFrame(index=_genes_of(list(genes.index), transcript_map))
     elif _are_transcripts(table):
         warn(
+            InputWarning,
             f"The rows are transcripts ({listing(genes.index, 3)}), not genes. "
-            "Pass `transcript_map=` to sum them to genes."
+            "Pass `transcript_map=` to sum them to genes.",
         )
         return _merge_repeats(values, pd.DataFrame(index=list(genes.index)), average)
 
     var = _other_names(genes)
     if dates := [name for name in var.index.unique() if _DATE.fullmatch(name)]:
         warn(
+            InputWarning,
             f"{len(dates)} gene names look like dates that a spreadsheet made of symbols such as MARCH1 or SEPT2: "
-            f"{listing(dates)}. They are kept as they are; export the table again to recover them."
+            f"{listing(dates)}. They are kept as they are; export the table again to recover them.",
         )
     named = np.asarray(var.index != "")
     if not named.all():
         if transcript_map is None:
-            warn(f"Left out {(~named).sum()} rows that have values but no gene name.")
+            warn(InputWarning, f"Left out {(~named).sum()} rows that have values but no gene name.")
         values, var = values[:, named], var[named]
     return _merge_repeats(values, var, average)
 
@@ -78,7 +81,10 @@ def _genes_of(transcripts: list[str], transcript_map: Mapping[str, str]) -> list
             f"{listing(ids, 3)}. It needs transcripts first and genes second."
         )
     if unknown:
-        warn(f"Left out {len(unknown)} of {len(ids)} transcripts that `transcript_map` lacks: {listing(unknown, 5)}.")
+        warn(
+            InputWarning,
+            f"Left out {len(unknown)} of {len(ids)} transcripts that `transcript_map` lacks: {listing(unknown, 5)}.",
+        )
     return genes
 
 

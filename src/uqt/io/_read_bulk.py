@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.marks import mark_as_bulk
+from uqt._adata.provenance import mark_as_bulk
 from uqt._messages import listing, logger, warn
+from uqt.exceptions import InputWarning
 from uqt.io._folders import find_files, join_tables, sample_names
 from uqt.io._genes import name_genes
 from uqt.io._numbers import stored
@@ -117,7 +118,10 @@ def read_bulk(
     if sample_sheet is not None:
         obs = join_sample_sheet(obs, origins, sample_sheet, sample_key)
     if (missing := np.isnan(values).sum(axis=1)).any():
-        warn(f"{missing.sum():,} values are missing and stay NaN, in the samples {listing(obs.index[missing > 0], 5)}.")
+        warn(
+            InputWarning,
+            f"{missing.sum():,} values are missing and stay NaN, in the samples {listing(obs.index[missing > 0], 5)}.",
+        )
 
     adata = AnnData(stored(values), obs=storable(obs), var=var)
     mark_as_bulk(adata, format=table.format, value=table.value, orientation=table.orientation)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from uqt._messages import listing, warn
+from uqt.exceptions import InputWarning
 from uqt.io._numbers import is_number
 
 MAX_TEXT_BYTES = 4 * 2**30
@@ -137,7 +138,10 @@ def _excel_rows(path: Path, sheet: str | None) -> Iterator[Row]:
                 filled = [name for name in names if book.get_sheet_by_name(name).start is not None] or names
                 sheet = filled[0]
                 if len(filled) > 1:
-                    warn(f"{path} has the sheets {listing(filled)}. Reading the first; `sheet=` picks another.")
+                    warn(
+                        InputWarning,
+                        f"{path} has the sheets {listing(filled)}. Reading the first; `sheet=` picks another.",
+                    )
             elif sheet not in names:
                 raise ValueError(f"It has no sheet {sheet!r}. Set `sheet=` to one of {listing(names)}.")
             cells = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)

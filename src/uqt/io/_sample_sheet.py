@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from uqt._messages import listing, logger, warn
+from uqt.exceptions import InputWarning
 from uqt.io._numbers import MISSING
 from uqt.io._rows import filled_width, is_comment, read_rows
 from uqt.io._vocabulary import SAMPLE_COLUMNS, plain
@@ -77,9 +78,12 @@ def join_sample_sheet(obs: pd.DataFrame, files: list[str], sheet: pd.DataFrame, 
         )
     logger.info("Joining the sample sheet by its column %r.", key)
     if not found.all():
-        warn(f"{(~found).sum()} samples are not in the sample sheet and get missing values: {listing(names[~found])}.")
+        warn(
+            InputWarning,
+            f"{(~found).sum()} samples are not in the sample sheet and get missing values: {listing(names[~found])}.",
+        )
     if extra := [name for name in ids[key].unique() if name and name not in names]:
-        warn(f"{len(extra)} samples of the sample sheet have no expression values: {listing(extra)}.")
+        warn(InputWarning, f"{len(extra)} samples of the sample sheet have no expression values: {listing(extra)}.")
 
     sheet = sheet.set_axis(ids[key])[ids[key].isin(names)]
     sheet = sheet[~sheet.astype(str).duplicated().to_numpy()]

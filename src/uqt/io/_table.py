@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from uqt._messages import listing, logger, warn
+from uqt.exceptions import InputWarning
 from uqt.io._header import Header, find_header
 from uqt.io._numbers import NumberParser, narrowed
 from uqt.io._rows import HEAD_ROWS, Row, filled_width, is_comment
@@ -39,7 +40,10 @@ def read_table(
     body = chain(head[header.n_rows :], rows)
     values, down = _read_body(body, header, NumberParser(decimal))
     if header.format == "GCT" and (declared := head[1].cells[0].strip()) != str(len(down)):
-        warn(f"The GCT file announces {declared} rows but has {len(down)} genes. Check that it is complete.")
+        warn(
+            InputWarning,
+            f"The GCT file announces {declared} rows but has {len(down)} genes. Check that it is complete.",
+        )
     names = [sample] if header.one_sample else [header.columns[i] for i in header.values]
     across = pd.DataFrame(index=names)
 

@@ -7,6 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from uqt._messages import warn
+from uqt.exceptions import EvaluationWarning
 from uqt.metrics._checks import check_count
 from uqt.metrics._retention import Ranking
 
@@ -84,16 +85,26 @@ def adp_curve(
     accepted, accuracy = _apply(prod, thresholds)
     overall, best = _span(dev, min_accepted)
     if len(dev) < min_accepted:
-        warn(f"ADP is undefined: development has {len(dev)} rows, fewer than min_accepted={min_accepted}. Lower it.")
+        warn(
+            EvaluationWarning,
+            f"ADP is undefined: development has {len(dev)} rows, fewer than min_accepted={min_accepted}. Lower it.",
+        )
     elif np.isnan(thresholds).any():
-        warn(f"ADP is undefined: development reaches accuracies from {overall:.4f} to {best:.4f}. Keep targets there.")
+        warn(
+            EvaluationWarning,
+            f"ADP is undefined: development reaches accuracies from {overall:.4f} to {best:.4f}. Keep targets there.",
+        )
     elif np.isnan(accuracy).any():
         warn(
+            EvaluationWarning,
             f"ADP is undefined: no production row is accepted at targets from {targets[accepted == 0].min():.4f} up. "
-            f"Development reaches accuracies from {overall:.4f} to {best:.4f}; try lower targets."
+            f"Development reaches accuracies from {overall:.4f} to {best:.4f}; try lower targets.",
         )
     elif targets.min() < overall - ROUNDING:
-        warn(f"Targets below the development accuracy of {overall:.4f} bias ADP downwards. Raise them.")
+        warn(
+            EvaluationWarning,
+            f"Targets below the development accuracy of {overall:.4f} bias ADP downwards. Raise them.",
+        )
     return pd.DataFrame({"target": targets, "threshold": thresholds, "accepted": accepted, "accuracy": accuracy})
 
 
@@ -142,8 +153,9 @@ def adp_interval(
     undefined = np.isnan(areas)
     if undefined.mean() > 0.05:
         warn(
+            EvaluationWarning,
             f"ADP is undefined in {undefined.mean():.0%} of the resamples, which its interval leaves out. "
-            "Lower the highest target or min_accepted."
+            "Lower the highest target or min_accepted.",
         )
     low, high = (np.nan, np.nan) if undefined.all() else np.percentile(areas[~undefined], [2.5, 97.5])
     return float(low), float(high)
@@ -230,7 +242,10 @@ def _units(groups: ArrayLike | None, n_rows: int, name: str) -> np.ndarray:
         raise ValueError(f"The {name} groups need a value for each of {n_rows} rows, not shape {np.shape(groups)}.")
     units = pd.factorize(np.asarray(groups, dtype=object), use_na_sentinel=False)[0]
     if not units.any():
-        warn(f"All {name} rows are in one group, so the interval ignores their variation. Use finer groups, or none.")
+        warn(
+            EvaluationWarning,
+            f"All {name} rows are in one group, so the interval ignores their variation. Use finer groups, or none.",
+        )
     return units
 
 

@@ -1,9 +1,9 @@
 """What every method has in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -13,17 +13,15 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from uqt._compute import map_blocks, resolve_device, to_tensors
+from uqt._part import Part, check_keys
 from uqt.models._parameters import check_parameters
 
 Arrays = dict[str, np.ndarray]
 Tensors = dict[str, torch.Tensor]
 Sampler = Callable[[torch.Tensor], torch.Tensor]
 
-# Keeps the logarithm of a vote finite, and lets a temperature give some mass to a class without votes.
-VOTE_FLOOR = 1e-6
 
-
-class Classifier(ClassifierMixin, BaseEstimator, ABC):
+class Classifier(ClassifierMixin, BaseEstimator, Part, ABC):
     """A scikit-learn classifier that also gives samples of its class probabilities.
 
     A method implements `_fit`, which returns plain arrays, and `_logits`, a function of those arrays. Saving,
@@ -42,6 +40,13 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
     cross_fitted: ClassVar[bool] = False
 
     device: str | None = None
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        """The method's name in :data:`uqt.models.METHODS`, or else the name of its class."""
+        from uqt.models import METHODS
+
+        return next((name for name, method in METHODS.items() if type(self) is method), type(self).__name__)
 
     @abstractmethod
     def _fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Arrays:
@@ -69,6 +74,22 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         check_is_fitted(self)
         return partial(self._logits, to_tensors(self.arrays_, device))
 
+    def stored(self) -> dict[str, Any]:
+        """Return what a model file holds: the arrays, and the parameters but for the device."""
+        shape = {"n_features": self.n_features_in_, "n_classes": len(self.classes_)}
+        return self.arrays_ | shape | {"params": self.get_params(deep=False) | {"device": None}}
+
+    @classmethod
+    def restore(cls, stored: Mapping[str, Any]) -> Self:
+        """Rebuild a fitted classifier, whose classes are 0, 1, and so on."""
+        arrays = {key: value for key, value in stored.items() if isinstance(value, np.ndarray)}
+        check_keys(stored, (*arrays, "params", "n_features", "n_classes"))
+        check_keys(stored["params"], tuple(cls().get_params()))
+        classifier = cls(**stored["params"])
+        classifier.classes_, classifier.n_features_in_ = np.arange(stored["n_classes"]), stored["n_features"]
+        classifier.arrays_ = arrays
+        return classifier
+
     def predict_samples(self, X: ArrayLike) -> np.ndarray:
         """Return uncalibrated probabilities, as samples x rows x classes."""
         return self._over_samples(X, lambda samples: samples.transpose(0, 1)).swapaxes(0, 1)
@@ -87,7 +108,7 @@ class Classifier(ClassifierMixin, BaseEstimator, ABC):
         sample = self.sampler(device)
         x = validate_data(self, X, dtype=np.float32, reset=False)
         size = logits_per_row(sample, x.shape[1], device)
-        return map_blocks(lambda block: {"result": reduce(sample(block).softmax(-1))}, x, device, size)["result"]
+        return map_blocks(lambda block: [reduce(sample(block).softmax(-1))], x, device=device, values_per_row=size)[0]
 
 
 def logits_per_row(sample: Sampler, n_features: int, device: torch.device) -> int:

@@ -3,7 +3,7 @@ from typing import ClassVar
 
 import torch
 
-from uqt._uncertainty.geometry import squared_distances
+from uqt._compute import squared_distances
 from uqt.models._base import Tensors
 from uqt.models._layers import ResidualStack, residual_features
 from uqt.models._parameters import Count, Part, Positive

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, clone
 
-from uqt.models._base import VOTE_FLOOR, Arrays, Classifier, Tensors
+from uqt.models._base import Arrays, Classifier, Tensors
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -12,9 +12,15 @@ class ForeignClassifier(Classifier):
     """Any scikit-learn classifier as a method with one sample. It holds a Python object, so it cannot be saved."""
 
     estimator: BaseEstimator
+    vote_floor: float = 1e-6  # keeps the logarithm of a probability finite
     random_state: int | None = None
 
     cross_fitted = True
+
+    @property
+    def kind(self) -> str:  # type: ignore[override]
+        """The name of the estimator's class."""
+        return type(self.estimator).__name__
 
     def _fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Arrays:
         estimator = clone(self.estimator)
@@ -26,11 +32,11 @@ class ForeignClassifier(Classifier):
     def _logits(self, arrays: Tensors, x: torch.Tensor) -> torch.Tensor:
         rows, n_classes = x.cpu().numpy(), len(self.classes_)
         if hasattr(self.estimator_, "predict_proba"):
-            logits = np.log(np.nan_to_num(self.estimator_.predict_proba(rows)).clip(VOTE_FLOOR))
+            logits = np.log(np.nan_to_num(self.estimator_.predict_proba(rows)).clip(self.vote_floor))
         elif (margins := self._margins(rows)) is not None:
             logits = margins
         else:
-            logits = np.log(np.eye(n_classes)[self.estimator_.predict(rows)].clip(VOTE_FLOOR))
+            logits = np.log(np.eye(n_classes)[self.estimator_.predict(rows)].clip(self.vote_floor))
         return torch.tensor(logits[None], dtype=torch.float32, device=x.device)
 
     def _margins(self, rows: np.ndarray) -> np.ndarray | None:

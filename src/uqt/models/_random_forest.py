@@ -5,8 +5,8 @@ import torch
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier
 
-from uqt.models._base import VOTE_FLOOR, Arrays, Classifier, Tensors
-from uqt.models._parameters import Count
+from uqt.models._base import Arrays, Classifier, Tensors
+from uqt.models._parameters import Count, Positive
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -19,6 +19,8 @@ class RandomForest(Classifier):
     ----------
     n_estimators, max_depth, min_samples_leaf, max_features, class_weight, n_jobs, random_state
         As in :class:`sklearn.ensemble.RandomForestClassifier`.
+    vote_floor
+        The least share of the vote that a class gets, so that a temperature can give it some probability.
     device
         Where to predict. Trees are always grown on the CPU.
     """
@@ -30,6 +32,7 @@ class RandomForest(Classifier):
     class_weight: str | None = None
     n_jobs: int | None = None
     random_state: int | None = None
+    vote_floor: Positive = 1e-6
     device: str | None = None
 
     cross_fitted = True
@@ -38,7 +41,7 @@ class RandomForest(Classifier):
         params = self.get_params()
         if self.random_state is None:  # scikit-learn would draw from, and so advance, the global generator
             params["random_state"] = int(rng.integers(2**31))
-        del params["device"]
+        del params["device"], params["vote_floor"]
         trees = [tree.tree_ for tree in RandomForestClassifier(**params).fit(x, y).estimators_]
         roots = np.cumsum([0] + [tree.node_count for tree in trees[:-1]])
         children = [np.column_stack([tree.children_left, tree.children_right]) for tree in trees]
@@ -67,7 +70,7 @@ class RandomForest(Classifier):
             entry = torch.minimum(start + offset, stop - 1)
             shares = arrays["leaf_share"][entry] * (start + offset < stop)
             votes.scatter_add_(1, arrays["leaf_class"][entry].long(), shares)
-        return (votes / nodes.shape[1]).clamp_(min=VOTE_FLOOR).log_()[None]
+        return (votes / nodes.shape[1]).clamp_(min=self.vote_floor).log_()[None]
 
 
 def _round_down(thresholds: np.ndarray) -> np.ndarray:

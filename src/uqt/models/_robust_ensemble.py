@@ -6,19 +6,14 @@ import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 
-from uqt._compute import resolve_device, to_arrays, torch_generator
-from uqt._uncertainty.geometry import centre_and_scale, find_prototypes, squared_distances
+from uqt._compute import resolve_device, squared_distances, to_arrays, torch_generator
+from uqt._uncertainty.geometry import centre_and_scale, find_prototypes
 from uqt.models._base import Arrays, Classifier, Tensors
-from uqt.models._one_cycle import minimise
+from uqt.models._optimise import minimise
 from uqt.models._parameters import Amount, Count, Positive, Share
 from uqt.models._simulated_shift import ShiftSimulator
 
 _N_LAYERS = 3
-_LARGE_REFERENCE = 50_000
-# Bounds how far the vote can count against a class, which protects rare classes and data with many dimensions.
-_VOTE_FLOOR = 0.03
-# A class too small for a prototype gets no votes, which must not rule it out.
-_VOTE_WITHOUT_PROTOTYPE = 0.3
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -28,8 +23,8 @@ class RobustEnsemble(Classifier):
     The networks learn which directions matter. The vote keeps them sensible where a query lands between the
     reference's types. Neither's cost for a query row grows with the reference.
 
-    A large reference shows its own variation and has finer types to tell apart. So beyond 50,000 rows, `drift`, `noise`
-    and `vote_weight` fade with the fifth root of the size, and `n_prototypes` with the square of that factor.
+    A large reference shows its own variation and has finer types to tell apart. So beyond `large_reference`, `drift`,
+    `noise` and `vote_weight` fade with the fifth root of the size, and `n_prototypes` with the square of that factor.
 
     Parameters
     ----------
@@ -51,6 +46,15 @@ class RobustEnsemble(Classifier):
         The vote's share of each member's logits.
     n_prototypes
         The most prototypes, over all classes.
+    vote_power
+        A prototype's vote falls with this power of its squared distance.
+    vote_floor
+        Added to each class's share of the vote. It bounds how far the vote can count against a class, which protects
+        rare classes and data with many dimensions.
+    vote_without_prototype
+        The same for a class too small for a prototype, which gets no votes.
+    large_reference
+        The size beyond which a reference counts as large.
     random_state
         Seed.
     device
@@ -68,6 +72,10 @@ class RobustEnsemble(Classifier):
     noise: Amount = 1.7
     vote_weight: Share = 0.45
     n_prototypes: Count = 1000
+    vote_power: Positive = 3.0
+    vote_floor: Positive = 0.03
+    vote_without_prototype: Positive = 0.3
+    large_reference: Count = 50_000
     random_state: int | None = None
     device: str | None = None
 
@@ -80,9 +88,9 @@ class RobustEnsemble(Classifier):
     def _fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Arrays:
         centre, scale = centre_and_scale(x)
         x = (x - centre) / scale
-        strength = min(1, (_LARGE_REFERENCE / len(x)) ** 0.2)
+        strength = min(1, (self.large_reference / len(x)) ** 0.2)
         prototypes = find_prototypes(x, y, len(self.classes_), round(self.n_prototypes * strength**2), rng)
-        floor = np.where(prototypes.counts.any(0), _VOTE_FLOOR, _VOTE_WITHOUT_PROTOTYPE)
+        floor = np.where(prototypes.counts.any(0), self.vote_floor, self.vote_without_prototype)
         return to_arrays(self._train(x, y, strength, rng)) | {
             "centre": centre,
             "scale": scale,
@@ -108,12 +116,19 @@ class RobustEnsemble(Classifier):
             rows, labels = simulator.draw(self.n_members, min(self.batch_size, max(64, len(x))))
             return cross_entropy(_networks(layers, rows).flatten(0, 1), labels.flatten()) * self.n_members
 
-        minimise(loss, list(layers.values()), n_steps, self.learning_rate, self.weight_decay)
+        minimise(
+            loss,
+            layers.values(),
+            n_steps=n_steps,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+            schedule="one cycle",
+        )
         return layers
 
     def _logits(self, arrays: Tensors, x: torch.Tensor) -> torch.Tensor:
         x = (x - arrays["centre"]) / arrays["scale"]
-        closeness = squared_distances(x, arrays["prototypes"]).clamp_(min=1e-4).reciprocal_().pow_(3)
+        closeness = squared_distances(x, arrays["prototypes"]).clamp_(min=1e-4).reciprocal_().pow_(self.vote_power)
         votes = closeness @ arrays["counts"]
         log_votes = votes.div_(votes.sum(1, keepdim=True) + 1e-37).add_(arrays["vote_floor"]).log_()
         return _networks(arrays, x.expand(len(arrays["weight0"]), -1, -1)).lerp_(

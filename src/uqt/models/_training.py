@@ -1,4 +1,4 @@
-"""The one training loop of the papers' networks."""
+"""What the papers' networks share: standardising, validating and keeping the best weights."""
 
 import math
 from abc import ABC, abstractmethod
@@ -11,10 +11,12 @@ import torch
 from torch import nn
 
 from uqt._compute import resolve_device, seeded, to_arrays
-from uqt._messages import track, warn
+from uqt._messages import warn
 from uqt._uncertainty.geometry import centre_and_scale
+from uqt.exceptions import TrainingWarning
 from uqt.models._base import Arrays, Classifier, Tensors
 from uqt.models._layers import Linear
+from uqt.models._optimise import minimise
 from uqt.models._parameters import Amount, Count, Part, Positive
 
 _MOST_VALIDATION_ROWS = 2000
@@ -102,7 +104,10 @@ class NeuralClassifier(Classifier):
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise ValueError(f"Training {type(self).__name__} diverged. Lower learning_rate.")
         if self.target_nll is not None and not nll <= self.target_nll:
-            warn(f"Validation NLL got to {nll:.3f}, not to target_nll={self.target_nll}. Raise it, or n_steps.")
+            warn(
+                TrainingWarning,
+                f"Validation NLL got to {nll:.3f}, not to target_nll={self.target_nll}. Raise it, or n_steps.",
+            )
         return arrays | {"centre": centre, "scale": scale, "validation_nll": np.array(nll, np.float32)}
 
     @property
@@ -116,23 +121,30 @@ class NeuralClassifier(Classifier):
         n_steps = self.n_steps or int(
             np.clip(round(self._steps_per_root_row * math.sqrt(len(x))), 300, self._most_steps)
         )
-        groups = network.parameter_groups()
-        optimiser = torch.optim.AdamW(groups, self.learning_rate, weight_decay=self.weight_decay, fused=True)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, n_steps)
         interval = math.ceil(n_steps / (_CHECKS if self.target_nll is None else _CHECKS_FOR_A_TARGET))
         best_nll, best_step, best_state = math.inf, 0, None
-        for step in track(range(1, n_steps + 1), "Training"):
+
+        def loss() -> torch.Tensor:
             batch = torch.randint(len(x), (network.n_slots, max(self.batch_size, 2)), device=x.device)
-            optimiser.zero_grad()
-            network.loss(x[batch], y[batch]).backward()
-            optimiser.step()
-            schedule.step()
+            return network.loss(x[batch], y[batch])
+
+        def should_stop(step: int) -> bool:
+            nonlocal best_nll, best_step, best_state
             if not len(y_valid) or (step % interval and step < n_steps):
-                continue
+                return False
             if (nll := self._validate(network, x_valid, y_valid)) < best_nll:
                 best_nll, best_step, best_state = nll, step, deepcopy(network.state_dict())
-            if nll <= (self.target_nll or 0) or step - best_step >= self.patience * n_steps / _CHECKS:
-                break
+            return nll <= (self.target_nll or 0) or step - best_step >= self.patience * n_steps / _CHECKS
+
+        minimise(
+            loss,
+            network.parameter_groups(),
+            n_steps=n_steps,
+            learning_rate=self.learning_rate,
+            weight_decay=self.weight_decay,
+            schedule="cosine",
+            should_stop=should_stop,
+        )
         if best_state is not None:
             network.load_state_dict(best_state)
         return best_nll

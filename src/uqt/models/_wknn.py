@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from uqt._uncertainty.geometry import cluster, group_means, squared_distances
-from uqt.models._base import VOTE_FLOOR, Arrays, Classifier, Sampler, Tensors
-from uqt.models._parameters import Count
+from uqt._compute import squared_distances
+from uqt._uncertainty.geometry import cluster, group_means
+from uqt.models._base import Arrays, Classifier, Sampler, Tensors
+from uqt.models._parameters import Count, Positive
 
 _REFERENCE_BLOCK = 16_384
 # The fast distance formula can swap near ties, so a few more rows than needed are measured again exactly.
@@ -29,12 +30,15 @@ class WeightedKNN(Classifier):
     n_probes
         By default the search is exact. A number makes it approximate and much faster: the reference is cut into about
         the square root of its size in cells, and faiss (the extra `approximate`) searches this many, on the CPU.
+    vote_floor
+        The least share of the vote that a class gets, so that a temperature can give it some probability.
     device
         Where to search.
     """
 
     n_neighbors: Count = 50
     n_probes: Count | None = None
+    vote_floor: Positive = 1e-6
     device: str | None = None
 
     cross_fitted = True
@@ -74,7 +78,7 @@ class WeightedKNN(Classifier):
     def _vote(self, distances: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         weights = (-distances * distances.var(1, correction=0, keepdim=True) / 4).softmax(1)
         votes = weights.new_zeros(len(weights), len(self.classes_)).scatter_add_(1, labels, weights)
-        return votes.clamp_(min=VOTE_FLOOR).log_()[None]
+        return votes.clamp_(min=self.vote_floor).log_()[None]
 
 
 def nearest_rows(x: torch.Tensor, reference: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from uqt._messages import listing, warn
+from uqt.exceptions import EvaluationWarning
 from uqt.pl._figure import as_list, finish, legend, panel_grid
 
 if TYPE_CHECKING:
@@ -101,7 +102,10 @@ def _scored_rows(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
             "Choose other columns, or look at table['error']."
         )
     if absent := [name for name in table["method"].unique() if name not in set(scored["method"])]:
-        warn(f"The plot leaves out {listing(absent)}, for lack of scores. If they failed, table['error'] says why.")
+        warn(
+            EvaluationWarning,
+            f"The plot leaves out {listing(absent)}, for lack of scores. If they failed, table['error'] says why.",
+        )
     return scored
 
 

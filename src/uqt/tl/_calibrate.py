@@ -66,8 +66,7 @@ def calibrate(
     >>> shipped = uqt.tl.calibrate(mapped_study, model, "cell_type")
     >>> shipped.save("atlas.uqt")
     """
-    from uqt._annotator.recalibrating import recalibrate
-    from uqt._compute import resolve_device
+    from uqt._annotator.fit import recalibrate
 
     model = as_annotator(model)
     rates = model.rates.overridden(error_rate=error_rate, coverage=coverage, novelty_rate=novelty_rate)
@@ -83,4 +82,4 @@ def calibrate(
         "Calibrating on %d rows; %d are of types that the model lacks.", n_usable, labels.notna().sum() - n_usable
     )
     features = find_query_features(labelled_query, use_rep, layer, model.origin)
-    return recalibrate(model, features, y, rates, np.random.default_rng(rng), resolve_device(device))
+    return recalibrate(model, features, y, rates, np.random.default_rng(rng), device)

@@ -8,15 +8,14 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
-from uqt._adata.columns import read_batches, read_groups, read_mask
+from uqt._adata.columns import read_batches, read_mask
 from uqt._adata.features import feature_kind, find_features
 from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, find_labels_key, unlabeled_words
 from uqt._adata.trees import build_tree, read_levels
 from uqt._adata.writing import check_writable, write_annotation
-from uqt._annotator.rates import Rates
-from uqt._annotator.request import Request
-from uqt._annotator.results import MAX_FEATURES
-from uqt._messages import logger, showing_progress
+from uqt._features import FEATURES
+from uqt._features.preprocessor import MAX_FEATURES
+from uqt._messages import logger, progress_bar
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -47,7 +46,7 @@ def fit(
     key_added: str = "uqt",
     rng: int | np.random.Generator | None = 0,
     device: str | None = None,
-    progress: bool = True,
+    progress: bool | None = None,
 ) -> Annotator:
     """Learn from the labelled rows, and give every row a label, its uncertainty and a status.
 
@@ -99,7 +98,7 @@ def fit(
     device
         `"cpu"`, `"cuda"` or `"mps"`. By default CUDA where there is one.
     progress
-        Whether long steps show a progress bar.
+        Whether to show a progress bar. By default `uqt.settings.progress`.
 
     Returns
     -------
@@ -115,9 +114,11 @@ def fit(
     >>> model = uqt.tl.fit(adata)
     >>> adata.obs[["uqt_label", "uqt_status", "uqt_predictive_uncertainty"]]
     """
-    from uqt._annotator.fitting import Reference, fit_annotator
-    from uqt._annotator.methods import make_classifier
+    from uqt._annotator.calibration import Rates
+    from uqt._annotator.fit import Trainer
+    from uqt._annotator.run import Options
     from uqt._compute import resolve_device
+    from uqt.models._choosing import make_classifier
 
     check_writable(adata, key_added, *np.ravel(np.array(labels_key, object)), batch_key, use_rep)
     rates = Rates(error_rate, coverage, novelty_rate)
@@ -136,27 +137,24 @@ def fit(
     labels = labels[trains].remove_unused_categories()
     check_trainable(labels, labels_key, unlabeled)
     tree = build_tree(levels, trains)
-    request = Request(
-        rates, *read_batches(adata, batch_key, trains), bool(adapt), level, bool(keep_probabilities), device
-    )
     tree.index(level)
-    batches = None if batch_key is None else read_groups(adata, batch_key, "batch_key").codes[trains]
     matrix = find_features(adata, use_rep, layer)
-    origin = {"labels_key": labels_key, "use_rep": matrix.use_rep, "features": feature_kind(matrix, features)}
-    origin |= {} if layer is None else {"layer": layer}
-    logger.info("Training on %d labelled rows; %d rows are unlabelled.", trains.sum(), (~trains).sum())
-
-    with showing_progress(progress):
-        model, annotation = fit_annotator(
-            matrix,
-            Reference(np.flatnonzero(trains), tree, labels.codes.astype(int), batches),
-            classifier,
-            calibrated=calibration is not None,
-            request=request,
-            n_top_genes=n_top_genes,
-            origin=origin | {"n_rows": len(labels)},
-            rng=generator,
-        )
+    kind = feature_kind(matrix, features)
+    origin = {"labels_key": labels_key, "use_rep": matrix.use_rep, "features": kind, "n_rows": len(labels)}
+    trainer = Trainer(
+        features=FEATURES[kind].configured(n_top_genes=n_top_genes),
+        classifier=classifier,
+        tree=tree,
+        origin=origin | ({} if layer is None else {"layer": layer}),
+        calibrated=calibration is not None,
+        options=Options(rates, bool(adapt), level, bool(keep_probabilities), device),
+    )
+    y = np.full(adata.n_obs, -1)
+    y[trains] = labels.codes
+    batches = read_batches(adata, batch_key)
+    logger.info("Training on %d labelled %ss; %d are unlabelled.", len(labels), trainer.features.unit, (~trains).sum())
+    with progress_bar("Fitting", progress):
+        model, annotation = trainer.fit(matrix, y, *batches, generator)
     write_annotation(
         adata,
         key_added,

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from uqt._adata.marks import mark_as_mapped
+from uqt._adata.provenance import mark_as_mapped
 from uqt._messages import logger
+from uqt._settings import settings
 
 
 def map_query(
@@ -18,7 +19,7 @@ def map_query(
     max_epochs: int | None = None,
     rng: int | np.random.Generator | None = 0,
     device: str | None = None,
-    progress: bool = True,
+    progress: bool | None = None,
 ) -> None:
     """Map raw counts into a reference's scVI or scANVI embedding, by scArches surgery (Lotfollahi et al. 2022).
 
@@ -46,7 +47,7 @@ def map_query(
     device
         `"cpu"`, `"cuda"` or `"mps"`. By default, CUDA where there is one.
     progress
-        Whether to show a progress bar.
+        Whether to show a progress bar. By default `uqt.settings.progress`.
 
     Returns
     -------
@@ -75,7 +76,9 @@ def map_query(
     target = resolve_device(device)
     with quiet_scvi(), seeded(np.random.default_rng(rng), target), staged(scvi_model) as reference:
         prepared, details = prepare_query(query, reference, batch_key, layer)
-        latent, n_epochs = operate(prepared, reference, max_epochs, target, progress)
+        latent, n_epochs = operate(
+            prepared, reference, max_epochs, target, settings.progress if progress is None else progress
+        )
     query.obsm[reference.embedding_key] = latent
     mark_as_mapped(query, reference.embedding_key, n_epochs=n_epochs, **details)
     logger.info("Wrote obsm[%r].", reference.embedding_key)

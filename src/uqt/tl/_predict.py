@@ -8,9 +8,8 @@ from anndata import AnnData
 from uqt._adata.columns import read_batches
 from uqt._adata.features import find_query_features
 from uqt._adata.writing import check_writable, write_annotation
-from uqt._annotator.request import Request
 from uqt._load import as_annotator
-from uqt._messages import showing_progress
+from uqt._messages import progress_bar
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -31,8 +30,9 @@ def predict(
     keep_probabilities: bool = True,
     key_added: str = "uqt",
     device: str | None = None,
-    progress: bool = True,
-) -> None:
+    progress: bool | None = None,
+    copy: bool = False,
+) -> AnnData | None:
     """Annotate a query with a fitted model.
 
     Parameters
@@ -63,11 +63,13 @@ def predict(
     device
         `"cpu"`, `"cuda"` or `"mps"`. By default CUDA where there is one.
     progress
-        Whether long steps show a progress bar.
+        Whether to show a progress bar. By default `uqt.settings.progress`.
+    copy
+        Whether to return an annotated copy, and leave `query` as it is. A backed file's copy is in memory.
 
     Returns
     -------
-    Nothing. It writes:
+    Nothing, or with `copy=True` the copy. It writes:
 
     `obs["uqt_label"]`, `obs["uqt_confidence"]`, `obs["uqt_runner_up"]`
         The most probable class, its probability, and the second class.
@@ -93,15 +95,17 @@ def predict(
     >>> model = uqt.tl.fit(reference, "cell_type", batch_key="batch")
     >>> uqt.tl.predict(query, model, error_rate=0.01)
     """
-    from uqt._annotator.predicting import annotate
+    from uqt._annotator.run import Options, annotate
 
+    if copy and isinstance(query, AnnData):
+        query = query.to_memory(copy=True) if query.isbacked else query.copy()
     check_writable(query, key_added, batch_key, use_rep)
     model = as_annotator(model)
     rates = model.rates.overridden(error_rate=error_rate, coverage=coverage, novelty_rate=novelty_rate)
-    request = Request(rates, *read_batches(query, batch_key), bool(adapt), level, bool(keep_probabilities), device)
-    features = find_query_features(query, use_rep, layer, model.origin)
-    with showing_progress(progress):
-        annotation = annotate(model, features, request)
-    write_annotation(
-        query, key_added, model, annotation, use_rep=features.use_rep, layer=features.layer, batch_key=batch_key
-    )
+    options = Options(rates, bool(adapt), level, bool(keep_probabilities), device)
+    batches = read_batches(query, batch_key)
+    matrix = find_query_features(query, use_rep, layer, model.origin)
+    with progress_bar("Annotating", progress):
+        results = annotate(model, matrix, *batches, options)
+    write_annotation(query, key_added, model, results, use_rep=matrix.use_rep, layer=matrix.layer, batch_key=batch_key)
+    return query if copy else None

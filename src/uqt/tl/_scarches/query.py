@@ -1,5 +1,7 @@
 """A copy of the query, laid out as the reference was when its model was set up."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import count, islice
 from typing import Any
 
@@ -9,10 +11,11 @@ from anndata import AnnData
 from scipy import sparse
 
 from uqt._adata.columns import read_groups
-from uqt._adata.features import Features, find_features
-from uqt._annotator.genes import match_genes
-from uqt._annotator.results import chunks
+from uqt._adata.features import find_features
+from uqt._features.gene_names import match_genes
+from uqt._features.matrix import Matrix
 from uqt._messages import listing, logger, warn
+from uqt.exceptions import GeneWarning
 from uqt.tl._scarches.reference import Reference
 
 # Shares of the model's genes; the second is where scvi-tools warns.
@@ -58,7 +61,9 @@ def _match(genes: list[str], offered: list[list[str]]) -> tuple[sparse.csr_array
             "add the other as var['gene_symbol'] or var['gene_id']; else pass the counts of all genes."
         )
     if missing:
-        tell = warn if n_shared < _GENES_ADVISED * len(genes) else logger.info
+        tell: Callable[[str], None] = (
+            partial(warn, GeneWarning) if n_shared < _GENES_ADVISED * len(genes) else logger.info
+        )
         tell(
             f"The query lacks {len(missing)} of the model's {len(genes)} genes ({listing(missing, 5)}). They count as "
             "zero, which can shift the mapping. If genes were filtered out, pass the counts of all genes."
@@ -66,15 +71,15 @@ def _match(genes: list[str], offered: list[list[str]]) -> tuple[sparse.csr_array
     return weights, missing
 
 
-def _read_counts(features: Features, weights: sparse.csr_array) -> sparse.csr_matrix:
+def _read_counts(features: Matrix, weights: sparse.csr_array) -> sparse.csr_matrix:
     columns = np.unique(weights.indices)
     to_model, blocks = weights[:, columns].T.astype(np.float32), []
-    for rows in chunks(np.arange(features.shape[0]), len(columns), "Reading"):
+    for rows in features.chunks(np.arange(features.shape[0])):
         block = features.read(rows, columns)
         if (bad := (block < 0) | (block != np.rint(block))).any():
             row = rows[bad.any(1).argmax()]
             raise ValueError(
-                f"{features.place} does not hold raw counts: row {row} ({features.row_names[row]!r}) has the value "
+                f"{features.place} does not hold raw counts: row {row} ({features.cell_names[row]!r}) has the value "
                 f"{block[bad][0]:g}. Name the counts with layer=, or pass query.raw.to_adata() if they are there. "
                 "Round counts that are estimates."
             )
@@ -83,7 +88,7 @@ def _read_counts(features: Features, weights: sparse.csr_array) -> sparse.csr_ma
     if len(empty := np.flatnonzero(np.diff(counts.indptr) == 0)):
         raise ValueError(
             f"{len(empty)} cells have no counts of the model's genes, first row {empty[0]} "
-            f"({features.row_names[empty[0]]!r}). Remove them."
+            f"({features.cell_names[empty[0]]!r}). Remove them."
         )
     return counts
 

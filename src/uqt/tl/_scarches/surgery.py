@@ -13,6 +13,7 @@ import torch
 from anndata import AnnData
 
 from uqt._messages import warn
+from uqt.exceptions import MappingWarning
 from uqt.tl._scarches.reference import Reference
 
 
@@ -51,8 +52,9 @@ def operate(
         model.deregister_manager(query)  # or the model's class would keep the counts alive
     if not has_batch_weights:
         warn(
+            MappingWarning,
             "The model's encoder does not see batches, so the query was embedded with no correction for its own. "
-            "For surgery, set the reference up with a batch_key and train it with encode_covariates=True."
+            "For surgery, set the reference up with a batch_key and train it with encode_covariates=True.",
         )
     return np.asarray(latent, np.float32), model.trainer.current_epoch if has_batch_weights else 0
 

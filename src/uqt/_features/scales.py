@@ -2,19 +2,19 @@
 
 import numpy as np
 
-COUNTS, LINEAR, LOG, CENTRED = "counts", "normalised counts or TPM", "log values", "z-scores"
+# The codes that a model file holds, and the words for them.
+COUNTS, LINEAR, LOG, CENTRED = "counts", "linear", "log", "centred"
+WORDS = {COUNTS: "counts", LINEAR: "normalised counts or TPM", LOG: "log values", CENTRED: "z-scores"}
 
-# With fewer genes, a sample's own mean and spread are signal, not depth.
-LEAST_GENES_TO_NORMALISE = 20
-_LARGEST_LOG = 35  # 2 ** 35 reads of one gene
+LARGEST_LOG = 35.0  # 2 ** 35 reads of one gene
 _NEWTON_STEPS = 12
 
 
-def sample_scales(x: np.ndarray, small_values_are_linear: bool = False) -> np.ndarray:
+def sample_scales(x: np.ndarray, small_values_are_linear: bool = False, largest_log: float = LARGEST_LOG) -> np.ndarray:
     """Name the scale of each row, from that row alone."""
     signed, largest = x.min(1) < 0, x.max(1)
     centred = signed & (np.abs(x.mean(1)) < 1) & ((x > 3).mean(1) < 0.1)
-    linear = (largest > _LARGEST_LOG) | (largest <= 1) | small_values_are_linear
+    linear = (largest > largest_log) | (largest <= 1) | small_values_are_linear
     return np.select([centred, signed, (x == x.round()).all(1), linear], [CENTRED, LOG, COUNTS, LINEAR], LOG)
 
 
@@ -23,8 +23,8 @@ def reference_scale(x: np.ndarray) -> str:
     if x.min() < 0:
         means = x.mean(0)
         genes_keep_their_levels = np.quantile(means, 0.9) > 3 and means.std() > 0.5 * np.median(x.std(0))
-        return LOG if genes_keep_their_levels and x.max() <= _LARGEST_LOG else CENTRED
-    names, counts = np.unique(sample_scales(x, x.max() > _LARGEST_LOG), return_counts=True)
+        return LOG if genes_keep_their_levels and x.max() <= LARGEST_LOG else CENTRED
+    names, counts = np.unique(sample_scales(x, x.max() > LARGEST_LOG), return_counts=True)
     return str(names[counts.argmax()])
 
 

@@ -1,4 +1,4 @@
-"""Labels at several levels, from coarse to fine."""
+"""The words that results are made of, and the tree of labels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,11 +6,43 @@ from typing import Any
 import numpy as np
 
 from uqt._messages import listing
+from uqt._part import Part
+
+STATUSES = ("confident", "ambiguous", "novel")
+MAPPING_QUALITIES = ("ok", "shifted", "failed", "too few cells")
+SPLITS = ("train", "held out", "unlabelled")
+
+#: The results with one value a cell, in the order of their columns in obs.
+OBS_RESULTS = (
+    "label",
+    "confidence",
+    "status",
+    "predictive_uncertainty",
+    "model_uncertainty",
+    "data_uncertainty",
+    "novelty",
+    "novelty_pvalue",
+    "runner_up",
+    "mapping",
+    "resolved_label",
+    "population_novelty",
+    "population",
+    "split",
+    "model",
+)
+#: The results with a column a class.
+MATRICES = {"proba": np.float32, "set": np.bool_}
+
+#: In place of a batch, for the cells that a model learns from.
+REFERENCE = -1
 
 
 @dataclass(frozen=True)
-class LabelTree:
+class LabelTree(Part):
     """The ancestors of each class. Plain labels are a tree of one level."""
+
+    kind = "label_tree"
+    stored_keys = ("levels", "paths")
 
     levels: list[str]
     #: For each level, each class's label there. The last list is the classes themselves.
@@ -33,7 +65,7 @@ class LabelTree:
         return np.unique(self.paths[level], return_inverse=True)[1]
 
     def sum_up(self, values: np.ndarray, level: int) -> np.ndarray:
-        """Add up rows x classes into rows x the nodes of a level."""
+        """Add up cells x classes into cells x the nodes of a level."""
         if level == len(self.levels) - 1:
             return values
         ancestors = self.ancestors(level)
@@ -47,3 +79,8 @@ class LabelTree:
     def all_nodes(self) -> list[str]:
         """Every label of every level, once, as text."""
         return list(dict.fromkeys(str(node) for level in range(len(self.levels)) for node in self.nodes(level)))
+
+    def among_all_nodes(self, level: int) -> np.ndarray:
+        """The position in `all_nodes` of each of a level's `nodes`."""
+        positions = {node: position for position, node in enumerate(self.all_nodes())}
+        return np.array([positions[str(node)] for node in self.nodes(level)], np.int16)

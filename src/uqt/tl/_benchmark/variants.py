@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 from sklearn.base import BaseEstimator
 from sklearn.model_selection import ParameterGrid
 
-from uqt._annotator.methods import make_classifier
-from uqt._annotator.rates import Rates
+from uqt._annotator.calibration import Rates
 from uqt._compute import resolve_device
 from uqt._messages import listing
+from uqt.models._choosing import make_classifier
 from uqt.tl._fit import fit
 
 Method: TypeAlias = str | BaseEstimator

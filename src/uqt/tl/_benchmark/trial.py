@@ -12,14 +12,18 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.features import Features
 from uqt._annotator.annotator import Annotator
-from uqt._annotator.results import chunks
+from uqt._features.matrix import Matrix
+from uqt._settings import quiet
+from uqt.exceptions import EvaluationWarning, MappingWarning, TrainingWarning, UqtWarning
+from uqt.tl._benchmark.splits import Split
+from uqt.tl._benchmark.variants import Variant
 from uqt.tl._evaluate import COLUMNS, evaluate
 from uqt.tl._fit import fit
 from uqt.tl._predict import predict
-from uqt.tl._splits import Split
-from uqt.tl._variants import Variant
+
+#: Rows of the table, and the class and text of each warning.
+Outcome = tuple[list[dict[str, Any]], list[tuple[type[UqtWarning], str]]]
 
 _TIMES = ("search_seconds", "fit_seconds", "predict_seconds")
 
@@ -35,12 +39,12 @@ class LabelledRows:
 
     @classmethod
     def copy_from(
-        cls, adata: AnnData, features: Features, rows: np.ndarray, labels: np.ndarray, batches: np.ndarray | None
+        cls, adata: AnnData, features: Matrix, rows: np.ndarray, labels: np.ndarray, batches: np.ndarray | None
     ) -> Self:
         """Copy the features of `rows`, refusing bad values while they can still be named by the user's rows."""
-        for chunk in chunks(rows, features.shape[1], "Checking"):
+        for chunk in features.chunks(rows):
             features.read(chunk)
-        return cls(features.matrix[rows], adata.var if features.use_rep == "X" else None, labels, batches)
+        return cls(features.values[rows], adata.var if features.use_rep == "X" else None, labels, batches)
 
     @property
     def keys(self) -> dict[str, Any]:
@@ -62,21 +66,27 @@ class Trial:
         self.data, self.variant, self.split = data, variant, split
         self.details: dict[str, Any] = dict.fromkeys(_TIMES, np.nan) | {"params": None, "error": None}
 
-    def run(self) -> tuple[list[dict[str, Any]], list[str]]:
+    def run(self) -> Outcome:
         """Return a table row for each setting, and what the user should be warned of."""
         variant, split = self.variant, self.split
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, quiet():
             warnings.simplefilter("always")  # the same here as in a worker, which lacks the caller's filters
-            warnings.filterwarnings("ignore", "The mapping failed")  # held-out types are unlike the reference by design
+            warnings.simplefilter("ignore", MappingWarning)  # held-out types are unlike the reference by design
             warnings.simplefilter("ignore", DeprecationWarning)
             try:
                 scores = self._score()
             except Exception as error:  # noqa: BLE001 - whatever a method raises, the others' results are kept
                 scores = [dict.fromkeys(COLUMNS, np.nan)] * len(split.settings)
                 self.details["error"] = _describe(error)
-        notes = [f"{variant.name!r}: {warning.message}" for warning in caught]
+        notes = [
+            (
+                each.category if issubclass(each.category, UqtWarning) else TrainingWarning,
+                f"{variant.name!r}: {each.message}",
+            )
+            for each in caught
+        ]
         if self.details["error"]:
-            notes.append(f"{variant.name!r} failed, and its rows have no scores. {self.details['error']}")
+            notes.append((EvaluationWarning, f"{variant.name!r} failed, and has no scores. {self.details['error']}"))
         rows = [
             {"method": variant.name, "split": split.number, "setting": setting.name, "held_out": setting.held_out}
             | metrics
@@ -107,7 +117,7 @@ class Trial:
             try:
                 losses[number] = evaluate(self._predict(validation, self._fit(train, params)), "label")["nll"].item()
             except Exception as error:  # noqa: BLE001 - a grid may hold combinations that cannot be fitted
-                warnings.warn(f"The search left out {params}. {_describe(error)}", stacklevel=1)
+                warnings.warn(f"The search left out {params}. {_describe(error)}", EvaluationWarning, stacklevel=1)
         if np.isnan(losses).all():
             raise ValueError("No candidate in the grid could be scored. The warnings say why.")
         return self.variant.candidates[np.nanargmin(losses)]

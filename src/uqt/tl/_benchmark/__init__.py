@@ -11,12 +11,12 @@ from anndata import AnnData
 from uqt._adata.columns import read_groups
 from uqt._adata.features import find_features
 from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, read_labels
-from uqt._messages import showing_progress, track, warn
-from uqt.tl._splits import Names, make_splits
+from uqt._messages import progress_bar, track, warn
+from uqt.tl._benchmark.splits import Names, make_splits
 
 if TYPE_CHECKING:
-    from uqt.tl._trial import Trial
-    from uqt.tl._variants import Methods
+    from uqt.tl._benchmark.trial import Outcome, Trial
+    from uqt.tl._benchmark.variants import Methods
 
 
 def benchmark(
@@ -31,7 +31,7 @@ def benchmark(
     n_jobs: int | None = None,
     unlabeled: Unlabeled = UNLABELED,
     rng: int | np.random.Generator | None = 0,
-    progress: bool = True,
+    progress: bool | None = None,
     **fit_arguments: Any,
 ) -> pd.DataFrame:
     """Compare methods on random test rows, held-out batches and held-out types, after Engelmann et al. (2022).
@@ -64,7 +64,7 @@ def benchmark(
     rng
         A seed or generator for the holdouts, splits and fits. The splits do not depend on `methods`.
     progress
-        Whether to show a progress bar.
+        Whether to show a progress bar. By default `uqt.settings.progress`.
     **fit_arguments
         Arguments of :func:`uqt.tl.fit` for every method, such as `use_rep`, `layer`, `error_rate` or `device`.
 
@@ -82,8 +82,8 @@ def benchmark(
     >>> table = uqt.tl.benchmark(adata, "cell_type", methods=methods, batch_key="batch", holdout_labels=["delta"])
     >>> table.groupby(["setting", "method"])[["accuracy", "ece", "aupr_predictive"]].mean()
     """
-    from uqt.tl._trial import LabelledRows, Trial
-    from uqt.tl._variants import read_variants
+    from uqt.tl._benchmark.trial import LabelledRows, Trial
+    from uqt.tl._benchmark.variants import read_variants
 
     if not isinstance(adata, AnnData):
         raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. Read files with anndata.read_h5ad.")
@@ -106,15 +106,14 @@ def benchmark(
     }
 
     trials = [Trial(data[variant.source], variant, split) for variant in variants for split in splits]
-    with showing_progress(progress):
-        steps = track(trials, "Benchmarking")
-    results = [result for _, result in zip(steps, _run(trials, n_jobs), strict=True)]
+    with progress_bar("Benchmarking", progress):
+        results = [result for _, result in zip(track(trials), _run(trials, n_jobs), strict=True)]
     for note in dict.fromkeys(note for _, notes in results for note in notes):
-        warn(note)
+        warn(*note)
     return pd.DataFrame([record for records, _ in results for record in records])
 
 
-def _run(trials: list[Trial], n_jobs: int | None) -> Iterator[tuple[list[dict[str, Any]], list[str]]]:
+def _run(trials: list[Trial], n_jobs: int | None) -> Iterator[Outcome]:
     """Yield the trials' results in order."""
     import torch
     from joblib import Parallel, cpu_count, delayed, effective_n_jobs, parallel_config

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from uqt._messages import listing, logger, warn
+from uqt.exceptions import EvaluationWarning
 
 Names = str | int | Collection[str | int]
 
@@ -112,7 +113,10 @@ def _choose_batches(batches: pd.Categorical, rng: np.random.Generator) -> pd.Ind
     """Random batches with about a fifth of the rows, or else the smallest."""
     shares = np.bincount(batches.codes) / len(batches)
     if len(shares) == 1:
-        warn("No batch is held out, since the labelled rows have only one. Pass holdout_batches=[] to ask for that.")
+        warn(
+            EvaluationWarning,
+            "No batch is held out, since the labelled rows have only one. Pass holdout_batches=[] to ask for that.",
+        )
         return batches.categories[:0]
     chosen, total = [], 0.0
     for code in rng.permutation(len(shares)):
@@ -129,7 +133,10 @@ def _choose_types(labels: pd.Categorical, rng: np.random.Generator) -> pd.Index:
     counts = np.bincount(labels.codes)
     present = np.flatnonzero(counts)
     if len(present) < 3:
-        warn("No type is held out, since fewer than two would remain. Pass holdout_labels=[] to ask for that.")
+        warn(
+            EvaluationWarning,
+            "No type is held out, since fewer than two would remain. Pass holdout_labels=[] to ask for that.",
+        )
         return labels.categories[:0]
     scorable = counts[present] >= _FEWEST_TYPE_ROWS
     spare = counts[present] <= _MOST_TYPE_SHARE * len(labels)

@@ -1,0 +1,88 @@
+"""Reading model files of format 1, which left the constants of their release unwritten."""
+
+from typing import Any
+
+import numpy as np
+
+from uqt._annotator.calibration import UNRECORDED
+from uqt._part import UnknownContentError, check_keys
+
+_PARTS = ("space", "classifier", "novelty", "calibration", "tree")
+_SCALES = {"counts": "counts", "normalised counts or TPM": "linear", "log values": "log", "z-scores": "centred"}
+
+_EXPRESSION = {
+    "least_genes_to_normalise": 20,
+    "largest_log": 35.0,
+    "spread_floor": 0.1,
+    "most_spreads": 100.0,
+    "least_shared": 0.5,
+}
+_METHODS: dict[str, dict[str, Any]] = {
+    "robust_ensemble": {
+        "vote_power": 3.0,
+        "vote_floor": 0.03,
+        "vote_without_prototype": 0.3,
+        "large_reference": 50_000,
+    },
+    "wknn": {"vote_floor": 1e-6},
+    "random_forest": {"vote_floor": 1e-6},
+}
+_NOVELTY = {"angle_floor": 0.02}
+_CALIBRATION = {
+    "grid": np.concatenate([[0.9999, 0.9995], np.arange(999, 990, -1) / 1000, np.arange(198, -1, -1) / 200]),
+    "risk": 0.1,
+    "late_start": 4.0,
+    "confidence_margin": 4.0,
+    "set_margin": 2.0,
+    "beyond_reference": 1.5,
+}
+
+
+def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the description and the arrays of the same model in format 2."""
+    check_keys(description, (*_PARTS, "method", "params", "n_features", "rates", "origin", "fingerprint"))
+    old = {part: dict(description[part]) for part in _PARTS}
+    for name, array in arrays.items():
+        part, _, key = name.partition("/")
+        if part not in old:
+            raise UnknownContentError(f"the unknown part {part!r}")
+        old[part][key] = array
+
+    method, features = description["method"], description["origin"]["features"]
+    shape = {"n_features": description["n_features"], "n_classes": len(old["tree"]["paths"][-1])}
+    new = {
+        "features": (features, _features(features, old["space"])),
+        "classifier": (
+            method,
+            old["classifier"] | shape | {"params": description["params"] | _METHODS.get(method, {})},
+        ),
+        "novelty": ("prototype_distance", old["novelty"] | _NOVELTY),
+        "calibration": ("held_out", _calibration(old["calibration"])),
+        "tree": ("label_tree", old["tree"]),
+        "rates": ("rates", description["rates"]),
+    }
+    parts, arrays = {}, {}
+    for name, (kind, stored) in new.items():
+        own = [key for key, value in stored.items() if isinstance(value, np.ndarray)]
+        arrays |= {f"{name}/{key}": stored.pop(key) for key in own}
+        parts[name] = {"kind": kind, "version": 1, "values": stored, "arrays": own}
+    return {"parts": parts, "origin": description["origin"], "fingerprint": description["fingerprint"]}, arrays
+
+
+def _features(kind: str, old: dict[str, Any]) -> dict[str, Any]:
+    return old | _EXPRESSION | {"scale": _SCALES[old["scale"]]} if kind == "expression" else old
+
+
+def _calibration(old: dict[str, Any]) -> dict[str, Any]:
+    temperature, smoothing_range = old.pop("scaling")
+    begins, full = smoothing_range or (0.0, 1.0)
+    return {
+        **old,
+        **_CALIBRATION,
+        "temperature": temperature,
+        "smoothing": 0.08 if smoothing_range else 0.0,
+        "smoothing_begins": begins,
+        "smoothing_full": full,
+        "truth": np.full(old["novelty"].shape, UNRECORDED, np.int16),
+        "predicted": np.full(old["correct"].shape, UNRECORDED, np.int16),
+    }

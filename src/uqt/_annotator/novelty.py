@@ -1,0 +1,79 @@
+"""How unlike the reference a cell is: its distance and its angle to the nearest prototypes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch.nn.functional import normalize
+
+from uqt._compute import squared_distances
+from uqt._part import Part, learnt
+from uqt._uncertainty.geometry import centre_and_scale, find_prototypes, within_class_covariance
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Novelty(Part):
+    """The reference as prototypes, in a space whitened by the pooled within-class covariance."""
+
+    kind = "prototype_distance"
+    stored_keys = ("origin", "whitening", "prototypes", "centres", "angle_floor")
+
+    most_prototypes: int = 672
+    #: Few enough prototypes for a fold to fill too, so that its scores compare with the final model's.
+    cells_per_prototype: int = 11
+    #: The nearest prototypes of a few groups are averaged: as steady as the nearest few overall, without sorting.
+    n_groups: int = 3
+    least_in_a_group: int = 10
+    #: The share of the mean variance that is added to each direction's before whitening.
+    shrinkage: float = 0.15
+    #: In few dimensions a far cell can lie at no angle to a prototype. Its distance must still count.
+    angle_floor: float = 0.02
+
+    origin: np.ndarray = learnt()
+    whitening: np.ndarray = learnt()
+    prototypes: np.ndarray = learnt()  # groups x prototypes x dimensions, whitened
+    centres: np.ndarray = learnt()  # classes x features; NaN for a class without a prototype
+
+    def fit(self, x: np.ndarray, y: np.ndarray, n_reference: int, rng: np.random.Generator) -> Self:
+        """Describe cells of the classes `y`: all `n_reference` labelled cells, or all but a fold."""
+        centre, scale = centre_and_scale(x)
+        x = (x - centre) / scale
+        variances, axes = np.linalg.eigh(within_class_covariance(x, y))
+        whitening = axes / np.sqrt(variances.clip(0) + self.shrinkage * variances.mean() + 1e-6)
+        budget = min(self.most_prototypes, n_reference // self.cells_per_prototype)
+        prototypes = find_prototypes(x, y, int(y.max()) + 1, budget, rng)
+        # Angles are seen from the prototypes' mean, which one abundant class sways less than the cells' mean.
+        origin = prototypes.centres.mean(0)
+        sizes = prototypes.counts.sum(0)[:, None]
+        class_centres = prototypes.counts.T @ prototypes.centres / np.where(sizes > 0, sizes, np.nan)
+        n_groups = np.clip(len(prototypes.centres) // self.least_in_a_group, 1, self.n_groups)
+        shape = (math.ceil(len(prototypes.centres) / n_groups), n_groups, x.shape[1])
+        groups = np.resize((prototypes.centres - origin) @ whitening, shape)
+        return replace(
+            self,
+            origin=centre + scale * origin,
+            whitening=(whitening / scale).astype(np.float32),
+            prototypes=np.ascontiguousarray(groups.swapaxes(0, 1), np.float32),
+            centres=(centre + scale * class_centres).astype(np.float32),
+        )
+
+    def whiten(self, x: np.ndarray) -> np.ndarray:
+        """Move cells into the space where classes are round."""
+        return (x - self.origin) @ self.whitening
+
+    def on(self, device: torch.device) -> Callable[[torch.Tensor], torch.Tensor]:
+        """Return the function from a block of cells to the geometric mean of their two distances."""
+        origin, whitening = (torch.tensor(array, device=device) for array in (self.origin, self.whitening))
+        prototypes = torch.tensor(self.prototypes, device=device).flatten(0, 1)
+        directions = normalize(prototypes).T
+
+        def score(x: torch.Tensor) -> torch.Tensor:
+            cells, groups = (x - origin) @ whitening, (len(x), *self.prototypes.shape[:2])
+            distance = squared_distances(cells, prototypes).view(groups).amin(2).mean(1).clamp_(min=0)
+            cosine = (normalize(cells) @ directions).view(groups).amax(2).mean(1)
+            return (distance * (2 + self.angle_floor - 2 * cosine)).sqrt_().sqrt_()
+
+        return score

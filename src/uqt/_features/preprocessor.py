@@ -1,0 +1,56 @@
+"""What every kind of features provides."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from uqt._features.matrix import Matrix
+from uqt._part import Part
+
+MAX_FEATURES = 5000  # covariances are features x features
+
+
+class Transform(ABC):
+    """A preprocessor matched to one matrix's columns. Cells must not affect each other."""
+
+    #: The share of the model's evidence that those columns hold.
+    completeness: float = 1.0
+
+    @abstractmethod
+    def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
+        """Return the float32 features of a chunk of cells, from that matrix or from a block of it."""
+
+    def check(self, matrix: Matrix, positions: np.ndarray) -> dict[str, Any]:
+        """Refuse or warn of what is wrong with a query's cells, and return plain values to record with its results."""
+        return {}
+
+    def all(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
+        """Return the features of any number of cells."""
+        chunks = matrix.chunks(positions)
+        first = self(matrix, chunks[0])
+        x, done = np.empty((len(positions), first.shape[1]), np.float32), 0
+        for chunk in chunks:
+            x[done : done + len(chunk)] = self(matrix, chunk) if done else first
+            done += len(chunk)
+        return x
+
+
+class Preprocessor(Part, ABC):
+    """What a model knows of its feature space."""
+
+    #: What the user calls one observation.
+    unit: ClassVar[str] = "cell"
+
+    @classmethod
+    def configured(cls, **options: Any) -> Self:
+        """Make an unfitted one, with those of `fit`'s options that it has a field for."""
+        return cls(**{name: value for name, value in options.items() if hasattr(cls, name)})
+
+    @abstractmethod
+    def fit(self, matrix: Matrix, positions: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Learn from the cells at `positions`, of classes `y`. Return the fitted copy, and those cells' features."""
+
+    @abstractmethod
+    def transform_for(self, matrix: Matrix) -> Transform:
+        """Match a matrix's columns, refusing one that cannot be in this space."""
