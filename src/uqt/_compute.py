@@ -1,15 +1,16 @@
 """Running torch code over rows: devices, blocks and seeds."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
 
 # Large enough to hide the cost of a call, small enough for intermediate results to stay in the cache.
-_BLOCK_ROWS = {"cpu": 1024, "cuda": 8192, "mps": 4096}
-_BLOCK_VALUES = 2**23
-# Matrix products round differently for a few rows than for many, so short blocks are padded.
+# An accelerator has no such cache to fit, and only its memory bounds a block.
+_BLOCK_ROWS = {"cpu": 1024, "cuda": 16_384, "mps": 8192}
+_BLOCK_VALUES = {"cpu": 2**23, "cuda": 2**27, "mps": 2**25}
+# Matrix products round differently for a few rows than for many, so short blocks are padded with a copy.
 _ROW_MULTIPLE = 64
 
 
@@ -52,6 +53,18 @@ def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def own_precision(device: torch.device) -> Iterator[None]:
+    """Compute in float32, whatever default type and autocast the caller has set, and put those back afterwards."""
+    theirs = torch.get_default_dtype()
+    with ExitStack() as restore:
+        restore.enter_context(torch.autocast(device.type, enabled=False))
+        if theirs != torch.float32:
+            restore.callback(torch.set_default_dtype, theirs)
+            torch.set_default_dtype(torch.float32)
+        yield
+
+
 def squared_distances(x: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
     """Rows x centres, as one matrix product. Rounding can leave a value slightly below zero."""
     rows = torch.cat([x, x.square().sum(1, keepdim=True), torch.ones_like(x[:, :1])], 1)
@@ -68,8 +81,10 @@ def map_blocks(
     """Apply a row-wise function to the same block of each array at a time, and join its results along the rows."""
     results: list[np.ndarray] = []
     n_rows = len(arrays[0])
-    step = min(_BLOCK_ROWS[device.type], max(1, _BLOCK_VALUES // values_per_row // _ROW_MULTIPLE) * _ROW_MULTIPLE)
-    with torch.inference_mode():
+    step = min(
+        _BLOCK_ROWS[device.type], max(1, _BLOCK_VALUES[device.type] // values_per_row // _ROW_MULTIPLE) * _ROW_MULTIPLE
+    )
+    with torch.inference_mode(), own_precision(device):
         for start in range(0, max(n_rows, 1), step):
             tensors = function(*(_padded(array[start : start + step]).to(device) for array in arrays))
             parts = [tensor[: min(step, n_rows - start)].cpu().numpy() for tensor in tensors]
@@ -81,5 +96,5 @@ def map_blocks(
 
 def _padded(rows: np.ndarray) -> torch.Tensor:
     block = np.zeros((max(len(rows) + -len(rows) % _ROW_MULTIPLE, _ROW_MULTIPLE), *rows.shape[1:]), np.float32)
-    block[: len(rows)] = rows
+    block[: len(rows)], block[len(rows) :] = rows, rows[0] if len(rows) else 0  # a pipeline may refuse zeros
     return torch.from_numpy(block)

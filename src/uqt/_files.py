@@ -1,21 +1,49 @@
-"""Writing files whole or not at all."""
+"""Writing files whole or not at all, and knowing others' files by their names."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+_FROM_R = "Convert it to .h5ad in R, with anndataR or zellkonverter."
+_WAYS_TO_ANNDATA = {
+    ".h5ad": ("an AnnData", "Read it with anndata.read_h5ad."),
+    ".zarr": ("a Zarr store", "Read it with anndata.read_zarr."),
+    ".h5": ("an HDF5 file", "If it is Cell Ranger's, read it with scanpy.read_10x_h5."),
+    ".mtx": ("a Matrix Market file", "If it is Cell Ranger's, read its folder with scanpy.read_10x_mtx."),
+    ".loom": ("a loom file", "Read it with anndata.io.read_loom, and write that as .h5ad."),
+    ".h5mu": ("a MuData", "Read it with mudata.read_h5mu, and write its 'rna' modality as .h5ad."),
+    ".h5seurat": ("a Seurat object", "Convert it to .h5ad in R, with SeuratDisk."),
+    **dict.fromkeys([".rds", ".rda", ".rdata", ".qs"], ("an R object", _FROM_R)),
+    **dict.fromkeys(
+        [".parquet", ".feather"], ("an Arrow table", "Read it with pandas, and pass that to anndata.AnnData.")
+    ),
+    **dict.fromkeys([".pkl", ".pickle"], ("a pickle, which uqt never opens", "Write the data as .h5ad instead.")),
+}
+
+
+def way_to_anndata(path: Path) -> str | None:
+    """Name a container's format, and how to get an AnnData from it."""
+    known = _WAYS_TO_ANNDATA.get(Path(path.name.lower().removesuffix(".gz")).suffix)
+    return known and f"{path} is {known[0]}. {known[1]}"
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path that takes the place of `path` once the block has succeeded."""
-    target = Path(path).expanduser()
+    """Yield a scratch path that takes the place of `path` once the block has succeeded.
+
+    A symbolic link stays one, and a file keeps its mode.
+    """
+    target = Path(path).expanduser().resolve()
     if target.is_dir():
         raise IsADirectoryError(f"{target} is a folder. Give the name of a file to write.")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {target}: the folder {target.parent} does not exist. Create it first.")
     with TemporaryDirectory(dir=target.parent, prefix=".uqt-") as folder:
-        scratch = Path(folder) / target.name
+        scratch = Path(folder) / Path(path).name
         yield scratch
+        if target.exists():
+            shutil.copymode(target, scratch)
         scratch.replace(target)

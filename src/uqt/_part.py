@@ -46,3 +46,11 @@ def check_keys(stored: Mapping[str, Any], keys: tuple[str, ...]) -> None:
 def learnt() -> Any:
     """A field for an array that `fit` fills."""
     return field(default_factory=lambda: np.empty(0, np.float32))
+
+
+def as_plain(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A part's stored form after a stay in an AnnData file, which gives lists of names back as arrays."""
+    return {
+        key: value.tolist() if getattr(value, "dtype", np.dtype(int)).kind in "OUT" else value
+        for key, value in stored.items()
+    }

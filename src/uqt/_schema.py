@@ -10,6 +10,19 @@ from uqt._part import Part
 
 STATUSES = ("confident", "ambiguous", "novel")
 MAPPING_QUALITIES = ("ok", "shifted", "failed", "too few cells")
+#: Why a cell is not confident. The first that holds is given.
+REASONS = (
+    "no counts",
+    "normal tissue",
+    "failed mapping",
+    "unlike the reference",
+    "genes disagree",
+    "unusual neighbours",
+    "between types",
+    "error rate not shown",
+    "below threshold",
+)
+NO_REASON = -1
 SPLITS = ("train", "held out", "unlabelled")
 
 #: The results with one value a cell, in the order of their columns in obs.
@@ -17,6 +30,8 @@ OBS_RESULTS = (
     "label",
     "confidence",
     "status",
+    "annotation",
+    "reason",
     "predictive_uncertainty",
     "model_uncertainty",
     "data_uncertainty",
@@ -27,9 +42,15 @@ OBS_RESULTS = (
     "resolved_label",
     "population_novelty",
     "population",
+    "candidate",
+    "cluster_label",
+    "purity",
+    "host",
     "split",
     "model",
 )
+#: Those of them that every run writes.
+ALWAYS_WRITTEN = (*OBS_RESULTS[: OBS_RESULTS.index("resolved_label")], "model")
 #: The results with a column a class.
 MATRICES = {"proba": np.float32, "set": np.bool_}
 

@@ -203,14 +203,16 @@ def outcomes(adata: AnnData, truth_key: str | None = None, key: str = "uqt") -> 
     return read_outcomes(adata, truth_key, key)
 
 
-def populations(adata: AnnData, key: str = "uqt", *, by: str | None = None) -> pd.DataFrame:
-    """Return the table of :func:`uqt.tl.novel_populations`, or its row counts `by` `"sample"` or `"condition"`.
+def populations(adata: AnnData, key: str = "uqt", *, by: str | None = None, candidates: bool = False) -> pd.DataFrame:
+    """Return the table of :func:`uqt.tl.novel_populations`, or its cell counts `by` `"sample"` or `"condition"`.
+
+    With `candidates=True`, return those of the best groups that fell short of being populations.
 
     Examples
     --------
     >>> uqt.get.populations(adata, by="sample")
     """
-    return read_populations(adata, key, by)
+    return read_populations(adata, key, by, candidates)
 
 
 def _count(groups: pd.Categorical, values: pd.Categorical) -> pd.DataFrame:

@@ -114,6 +114,7 @@ def test_format_1_refuses_unknown_parts_too(change, tmp_path):
         uqt.load(tmp_path / "m.uqt")
 
 
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.MappingWarning")
 @pytest.mark.parametrize(
     ("part", "key", "value", "result"),
     [

@@ -87,6 +87,7 @@ def test_names_stay_text(names):
 
 
 @pytest.mark.parametrize("color", [None, "label", ["label", "status"]])
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.TrainingWarning")
 def test_many_types_stay_legible(color):
     adata = atlas_with([f"Alveolar macrophage, kind {number}" for number in range(58)])
     figure = uqt.pl.umap(adata, color=color, basis="X_emb", show=False)

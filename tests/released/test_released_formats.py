@@ -32,7 +32,9 @@ def test_a_model_gives_its_results(path, saved_again, tmp_path):
     assert query.uns["uqt"]["fingerprint"] == uqt.load(path).fingerprint
     assert list(uqt.get.probabilities(query).columns) == list(expected["classes"])
     np.testing.assert_allclose(uqt.get.probabilities(query), expected["proba"], atol=1e-4)
-    for name in ("novelty", "model_uncertainty"):
+    # Format 1 booked novelty smoothing as disagreement, so its model uncertainty holds only without calibration.
+    same_split = path.parent.name != "format_1" or path.stem == "uncalibrated"
+    for name in ("novelty", "model_uncertainty") if same_split else ("novelty",):
         np.testing.assert_allclose(uqt.get.result(query, name), expected[name], atol=1e-4)
     assert list(query.obs["uqt_status"]) == list(expected["status"])
 
@@ -45,7 +47,7 @@ def test_stored_results_open_and_join_new_ones():
         np.testing.assert_allclose(*(uqt.get.probabilities(a, level=level) for a in (stored, fresh)), atol=1e-4)
     for name in ("uqt_label", "uqt_status", "uqt_resolved_label", "uqt_set", "uqt_mapping"):
         assert uqt.get.table(stored)[name].to_csv() == uqt.get.table(fresh)[name].to_csv()
-    assert len(uqt.get.mapping(uqt.pp.concat([stored, fresh], index_unique="-"))) == 2
+    assert len(uqt.get.probabilities(uqt.pp.concat([stored, fresh], index_unique="-"))) == 2 * stored.n_obs
 
 
 def test_stored_adapted_results_and_populations_open(tmp_path):

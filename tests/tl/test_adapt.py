@@ -80,7 +80,7 @@ def test_fit_adapts_and_judges_only_the_query():
     adapted, reference = plain.copy(), np.arange(1600) < 1000
     uqt.tl.fit(plain, reference=reference, method="wknn")
     model = uqt.tl.fit(adapted, reference=reference, method="wknn", adapt=True)
-    pd.testing.assert_frame_equal(plain.obs[reference], adapted.obs[reference])
+    pd.testing.assert_frame_equal(plain.obs[reference], adapted.obs[reference], check_categorical=False)
     expected = predicted(points(plain.obsm["X_emb"][1000:]), model, adapt=True)
     np.testing.assert_array_equal(adapted.obsm["uqt_proba"][1000:], expected.obsm["uqt_proba"])
     assert uqt.get.mapping(adapted)["n"].tolist() == [600]

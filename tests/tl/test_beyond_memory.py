@@ -104,7 +104,7 @@ def test_lazily_read_files(kind, make, tmp_path):
         model = uqt.tl.fit(adata, **options, **QUICK)
     assert_same(fitted, plain)
     uqt.tl.predict(annotated, model)
-    assert_same(annotated, predicted(plain, model))
+    assert_same(annotated, predicted(make(), model))
 
 
 def test_a_backed_file_is_streamed(tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ def test_the_new_model_is_its_own_and_can_be_shipped(unprepared, tmp_path):
 
 
 def test_labels_that_the_model_lacks_are_explained(unprepared):
-    with pytest.raises(ValueError, match=r"Only 0 rows.*'x', 'y'.*'B'"):
+    with pytest.raises(ValueError, match=r"Only 0 cells.*'x', 'y'.*'B'"):
         uqt.tl.calibrate(blobs(names=("x", "y")), unprepared, "cell_type")
 
 

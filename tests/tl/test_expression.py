@@ -121,7 +121,8 @@ def test_scales_that_cannot_be_converted_are_refused(model, convert, message):
 
 
 def test_a_centred_reference_takes_only_centred_queries():
-    model = uqt.tl.fit(with_values(tumours(), z_scores), use_rep="X", **QUICK)
+    with pytest.warns(uqt.exceptions.ScaleWarning, match="depend on the cohort"):
+        model = uqt.tl.fit(with_values(tumours(), z_scores), use_rep="X", **QUICK)
     assert uqt.get.outcomes(predicted(with_values(tumours(60, seed=1), z_scores), model))["correct"].all()
     with pytest.raises(ValueError, match=r"look like log values.*held z-scores"):
         predicted(with_values(tumours(60, seed=1), np.log1p), model)
@@ -146,7 +147,7 @@ def test_an_embedding_in_x_is_never_confused_with_expression(model):
     with pytest.raises(ValueError, match="fitted on genes"):
         predicted(source, model, use_rep="X_emb")
     with pytest.raises(ValueError, match="needs gene names"):
-        uqt.tl.fit(source, features="expression")
+        uqt.tl.fit(source, use_rep="X_emb", features="expression")
     with pytest.raises(ValueError, match="may have 5,000 dimensions"):
         uqt.tl.fit(ad.AnnData(sparse.csr_matrix((600, 5001)), obs=source.obs), use_rep="X")
 

@@ -121,7 +121,7 @@ def test_storage_of_the_embedding_does_not_matter(convert):
     other.obsm["X_emb"] = convert(plain.obsm["X_emb"], other.obs_names)
     uqt.tl.fit(plain, **QUICK)
     uqt.tl.fit(other, **QUICK)
-    pd.testing.assert_frame_equal(plain.obs, other.obs)
+    pd.testing.assert_frame_equal(*(adata.obs.drop(columns="uqt_model") for adata in (plain, other)))
 
 
 def test_a_constant_column():
@@ -191,7 +191,7 @@ def spoil_value(value):
         (spoil_value(1e30), {}, "Rescale"),
         (lambda a: a.obsm["X_emb"].fill(1), {}, "same features"),
         (lambda a: a.obs.insert(0, "one", "T"), {"labels_key": "one"}, "only one class"),
-        (lambda a: a.obs.insert(0, "no", "Unknown"), {"labels_key": "no"}, "no labelled rows"),
+        (lambda a: a.obs.insert(0, "no", "Unknown"), {"labels_key": "no"}, "no labelled cells"),
         (lambda a: a.obs.pop("cell_type"), {}, "No labels found.*'batch'"),
         (lambda a: a.obsm.update(mine=a.obsm.pop("X_emb")), {}, "No usable features.*'mine'"),
         (lambda a: a.uns.update(pca={}), {"key_added": "pca"}, "another key_added"),
@@ -202,7 +202,7 @@ def spoil_value(value):
         (None, {"use_rep": "X"}, "X is not a matrix"),
         (None, {"layer": "typo"}, "layer='typo'"),
         (None, {"reference": "batch"}, "True or False"),
-        (None, {"reference": [True]}, "each of the 600 rows"),
+        (None, {"reference": [True]}, "each of the 600 cells"),
         (None, {"error_rate": 5}, "error_rate=5 is not a rate"),
         (None, {"coverage": 1}, "coverage=1"),
         (None, {"novelty_rate": np.nan}, "novelty_rate=nan"),

@@ -36,7 +36,7 @@ def test_usable_files(real_data, name, options, accuracy):
     [
         ("cellxgene_nan", {}, "No labels found.*'louvain'"),
         ("cellxgene_nan", {"labels_key": "louvain", "use_rep": "X"}, "X has NaN"),
-        ("soma_categorical_int_nan", {"labels_key": "categ_int_nan"}, "no labelled rows"),
+        ("soma_categorical_int_nan", {"labels_key": "categ_int_nan"}, "no labelled cells"),
         ("soma_categorical_int_nan", {"labels_key": "groups"}, "No usable features"),
         ("scvi_jl_pbmc", {}, "No usable features"),
     ],

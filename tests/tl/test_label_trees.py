@@ -54,7 +54,8 @@ def test_a_missing_label_ends_a_branch_only_if_its_parent_has_no_children():
     adata = immune()
     adata.obs["fine"] = adata.obs["fine"].where(adata.obs["lineage"] == "T")
     adata.obs.loc[["s0c0", "s0c1"], "fine"] = [None, "Unknown"]
-    assert list(uqt.tl.fit(adata, LEVELS, method="wknn").classes_) == ["B", "CD4", "CD8"]
+    with pytest.warns(uqt.exceptions.InputWarning, match="Some cells of 'T' have no finer label"):
+        assert list(uqt.tl.fit(adata, LEVELS, method="wknn").classes_) == ["B", "CD4", "CD8"]
     assert list(adata.obs["uqt_split"][:3]) == ["unlabelled", "unlabelled", "held out"]
 
 

@@ -13,9 +13,10 @@ from sklearn.linear_model import LogisticRegression
 from synthetic import blobs
 from uqt._annotator.calibration import Calibration, Rates
 from uqt._annotator.novelty import Novelty
+from uqt._schema import LabelTree
 from uqt._uncertainty import acceptance, conformal
 from uqt._uncertainty.conformal import prediction_sets, set_threshold
-from uqt._uncertainty.decomposition import decompose, smooth
+from uqt._uncertainty.decomposition import entropy, expected_entropy, sum_up
 from uqt._uncertainty.folds import assign_folds
 from uqt._uncertainty.geometry import find_prototypes
 from uqt._uncertainty.temperature import fit_temperature
@@ -26,7 +27,8 @@ seeds = st.integers(0, 2**32 - 1)
 @given(arrays(np.float32, array_shapes(min_dims=3, max_dims=3, min_side=2), elements=st.floats(-200, 200, width=32)))
 def test_decomposition_matches_scipy(logits):
     samples, n_classes = softmax(logits.astype(float), -1), logits.shape[2]
-    _, *result = (value.numpy() for value in decompose(torch.tensor(logits).softmax(-1)))
+    proba, between = sum_up(torch.tensor(logits).softmax(-1))
+    result = [entropy(proba).numpy(), (entropy(proba) * (1 - between)).numpy()]
     predictive = stats.entropy(samples.mean(0), base=n_classes, axis=-1)
     data = stats.entropy(samples, base=n_classes, axis=-1).mean(0)
     for values, expected in zip(result, [predictive, data], strict=True):
@@ -34,13 +36,20 @@ def test_decomposition_matches_scipy(logits):
         assert 0 <= values.min() <= values.max() <= 1
 
 
-@given(st.integers(1, 9), st.integers(2, 9))
-def test_smoothing_mixes_in_a_uniform_guess(n_draws, n_classes):
-    sure, share = torch.eye(n_classes)[0].repeat(n_draws, 3, 1), np.array([[0], [0.04], [0.08]])
+@pytest.mark.parametrize("concentration", [0.3, 4.0, 500.0])
+def test_expected_entropy_matches_draws_from_the_dirichlet(concentration):
+    proba = np.array([0.6, 0.3, 0.1])
+    draws = np.random.default_rng(0).dirichlet(concentration * proba, 100_000)
+    found = expected_entropy(torch.tensor(proba[None]), torch.tensor([concentration]))
+    assert found.item() == pytest.approx(stats.entropy(draws, base=3, axis=1).mean(), abs=0.003)
+
+
+@given(st.integers(2, 9))
+def test_smoothing_mixes_in_a_uniform_guess(n_classes):
+    sure, share = np.eye(n_classes)[[0, 0, 0]], np.array([[0], [0.04], [0.08]])
     calibration = Calibration(smoothing=0.08, smoothing_begins=2, smoothing_full=3)
-    smooth(sure, torch.tensor(calibration.novelty_smoothing(np.float32([1, 2.5, 9]))))
-    np.testing.assert_allclose(sure.sum(2), 1, atol=1e-6)
-    np.testing.assert_allclose(sure.mean(0), (1 - share) * np.eye(n_classes)[0] + share / n_classes, atol=1e-6)
+    smoothed = calibration.smooth(sure.copy(), np.float32([1, 2.5, 9]))
+    np.testing.assert_allclose(smoothed, (1 - share) * sure + share / n_classes, atol=1e-6)
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1, 3])
@@ -77,7 +86,7 @@ def test_conformal_rank_and_the_top_class():
 def acceptance_threshold(confidence, correct, error_rate):
     zeros = np.zeros(len(correct))
     held_out = Calibration(confidence=confidence[None], correct=correct[None], novelty=zeros, novelty_null=zeros)
-    return held_out.thresholds(Rates(error_rate, 0.95, 0.05)).confidence[0]
+    return held_out.thresholds(Rates(error_rate, 0.95, 0.05), LabelTree(["type"], [["a", "b"]])).confidence[0][0]
 
 
 def test_five_percent_needs_45_right_rows():
@@ -119,7 +128,7 @@ def test_novelty_threshold_agrees_with_the_pvalues(null, rate):
 
 def test_novelty_matches_its_definition():
     adata, rng = blobs(3000), np.random.default_rng(0)
-    reference = Novelty().fit(adata.obsm["X_emb"], adata.obs["cell_type"].cat.codes.to_numpy(), 3000, rng)
+    reference = Novelty().fit(adata.obsm["X_emb"], adata.obs["cell_type"].cat.codes.to_numpy(), np.full(3, 1000), rng)
     x = blobs(seed=1).obsm["X_emb"]
     rows = (x - reference.origin) @ reference.whitening
     distance, angle = (

@@ -1,6 +1,8 @@
 """Reading the obs columns that a user names."""
 
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from uqt._files import way_to_anndata
 from uqt._messages import listing
 
 MISSING_GROUP = "(missing)"
@@ -35,16 +38,42 @@ def first_present(usual: Sequence[str], present: Iterable[str]) -> str | None:
     return next(matches, None)
 
 
+def check_anndata(adata: object) -> None:
+    """Refuse anything else, and name the way to an AnnData."""
+    if isinstance(adata, str | os.PathLike):
+        raise TypeError(
+            f"Expected an AnnData, not a path. {way_to_anndata(Path(adata)) or 'Read it with anndata.read_h5ad.'}"
+        )
+    if not isinstance(adata, AnnData):
+        way = "Pass its RNA, as in mdata['rna']." if hasattr(adata, "mod") else "Read files with anndata.read_h5ad."
+        raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. {way}")
+
+
+def plain_name(value: object) -> int | str:
+    """The one rule for labels and batches: text loses its outer spaces, and a whole number is an integer.
+
+    That holds also where a missing value has turned a column of integers into floats.
+    """
+    if isinstance(value, int | np.integer) and not isinstance(value, bool):
+        return int(value)
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return int(value)
+    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
+
+
 def read_groups(adata: AnnData, key: str, argument: str) -> pd.Categorical:
-    """Read a grouping such as batches, without unused groups. Rows without a value form a group of their own."""
+    """Read a grouping such as batches, without unused groups. Cells without a value form a group of their own."""
     groups = pd.Categorical(obs_column(adata, key, argument)).remove_unused_categories()
-    if groups.isna().any():
-        groups = groups.rename_categories(str).add_categories(MISSING_GROUP).fillna(MISSING_GROUP)
+    names = [str(plain_name(name)) for name in groups.categories]
+    is_mixed = pd.api.types.infer_dtype(groups.categories).startswith("mixed")
+    if is_mixed or groups.isna().any() or len(set(names)) < len(names):
+        codes, merged = pd.factorize(pd.Index([*names, MISSING_GROUP]))
+        groups = pd.Categorical.from_codes(codes[groups.codes], merged).remove_unused_categories()
     return groups
 
 
 def read_mask(adata: AnnData, mask: str | ArrayLike, argument: str) -> np.ndarray:
-    """Read a choice of rows, given as booleans or as the name of a boolean column."""
+    """Read a choice of cells, given as booleans or as the name of a boolean column."""
     if (
         isinstance(mask, pd.Series)
         and not mask.index.equals(adata.obs_names)
@@ -54,7 +83,7 @@ def read_mask(adata: AnnData, mask: str | ArrayLike, argument: str) -> np.ndarra
     values = np.asarray(obs_column(adata, mask, argument) if isinstance(mask, str) else mask)
     if values.shape != (adata.n_obs,) or pd.api.types.infer_dtype(values, skipna=False) != "boolean":
         raise ValueError(
-            f"{argument} must be True or False for each of the {adata.n_obs} rows, but has shape {values.shape} and "
+            f"{argument} must be True or False for each of the {adata.n_obs} cells, but has shape {values.shape} and "
             f"type {values.dtype}. Pass a comparison, such as {argument}=adata.obs['study'] == 'atlas'."
         )
     return values.astype(bool)

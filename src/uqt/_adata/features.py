@@ -1,18 +1,21 @@
-"""Finding the matrix of features in an AnnData."""
+"""Finding the matrices of features and of genes in an AnnData."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from uqt._adata.columns import first_present, in_memory
+from uqt._adata.columns import check_anndata, first_present, in_memory
+from uqt._adata.gene_names import read_gene_names
 from uqt._adata.provenance import is_bulk, mapped_key
-from uqt._features import FEATURES
+from uqt._features import FEATURES, scales
 from uqt._features.matrix import Matrix, place_name
+from uqt._features.profiles import GeneView, Profiles
 from uqt._messages import listing, logger
 
 USUAL_EMBEDDINGS = (
@@ -27,97 +30,229 @@ USUAL_EMBEDDINGS = (
     "X_pca",
     "pca",
 )
-_GENE_NAME_COLUMN = re.compile(r"symbol|ensembl|entrez|hugo|hgnc|^(gene|feature)[ _.]?(id|name)?s?$", re.IGNORECASE)
+USUAL_LAYERS = ("counts", "raw_counts", "count", "umi", "soupx", "logcounts", "lognorm", "log1p", "data")
+_COMPARED_COMPONENTS = 3
+
+Genes = str | Literal[False] | None
 
 
 def find_features(adata: AnnData, use_rep: str | None, layer: str | None, preferred: str | None = None) -> Matrix:
-    """Resolve `use_rep` and `layer`. With neither, take the model's `preferred` key or a usual embedding."""
+    """Resolve `use_rep` and `layer`. With neither, take the model's `preferred` key, or else `X`."""
+    check_anndata(adata)
     if layer is not None:
         if use_rep not in (None, "X"):
             raise ValueError(f"use_rep={use_rep!r} and layer={layer!r} name two matrices. Pass only one of them.")
-        if layer not in adata.layers:
-            raise ValueError(
-                f"layer={layer!r} is not in the object. Its layers are {listing(filter(None, adata.layers))}."
-            )
+        if layer not in _layers(adata):
+            raise ValueError(f"layer={layer!r} is not in the object. Its layers are {listing(_layers(adata))}.")
         return _checked(adata, adata.layers[layer], "X", layer)
     use_rep = use_rep or _infer_use_rep(adata, preferred)
     if use_rep == "X":
         return _checked(adata, None if adata.isbacked and "X" not in adata.file else adata.X, "X")
-    if use_rep not in adata.obsm:
-        raise ValueError(f"use_rep={use_rep!r} is not in obsm. {_choices(adata)}")
-    return _checked(adata, adata.obsm[use_rep], use_rep)
+    if use_rep in adata.obsm:
+        return _checked(adata, adata.obsm[use_rep], use_rep)
+    if use_rep == "raw" and adata.raw is not None:
+        return _checked(adata, adata.raw.X, "raw")
+    raise ValueError(f"use_rep={use_rep!r} is not in obsm. {_choices(adata)}")
+
+
+def find_reference_features(
+    adata: AnnData, use_rep: str | None, layer: str | None, asked: str | None
+) -> tuple[Matrix, str]:
+    """Resolve a reference's matrix, and decide which kind of features its columns are."""
+    if asked is not None and asked not in FEATURES:
+        raise ValueError(f"features={asked!r} is not known. Use one of {listing(FEATURES)}, or None.")
+    if asked in (None, "embedding") and use_rep is None and layer is None and not is_bulk(adata):
+        use_rep = _usual_embedding(adata, or_genes=asked is None)
+    if asked == "embedding" or use_rep in adata.obsm:
+        matrix = find_features(adata, use_rep, layer)
+    else:
+        matrix = _unscaled(adata, use_rep, layer)
+    if matrix.genes is None and asked not in (None, "embedding"):
+        raise ValueError(
+            f"features={asked!r} needs gene names, and the columns of {matrix.place} have none. "
+            "Use X or a layer, and set var_names."
+        )
+    if matrix.genes is None or asked is not None:
+        return matrix, asked or "embedding"
+    kind = "counts" if not is_bulk(adata) and scales.are_single_cells(_examples(matrix)) else "expression"
+    logger.info("Treating %s as features=%r: %s.", matrix.place, kind, FEATURES[kind].description)
+    return matrix, kind
 
 
 def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, origin: Mapping[str, Any]) -> Matrix:
     """Resolve a query's matrix. By default it is where the reference's was, or else where `map_query` wrote."""
+    check_anndata(adata)
     if use_rep is None and layer is None:
         if origin["features"] == "embedding" and origin["use_rep"] not in adata.obsm and mapped_key(adata):
             use_rep = mapped_key(adata)
             logger.info("Using features from obsm[%r], which map_query wrote.", use_rep)
-        elif origin.get("layer") in filter(None, adata.layers):
+        elif origin.get("layer") in _layers(adata):
             layer = origin["layer"]
-    return find_features(adata, use_rep, layer, preferred=origin["use_rep"])
+        elif origin["use_rep"] == "raw":
+            use_rep = "X" if adata.raw is None else "raw"
+    if origin["features"] == "embedding" or origin.get("scaled") or use_rep in adata.obsm:
+        return find_features(adata, use_rep, layer, preferred=origin["use_rep"])
+    return _unscaled(adata, use_rep, layer)
 
 
-def feature_kind(features: Matrix, asked: str | None) -> str:
-    """Decide whether the columns are an embedding's dimensions or genes."""
-    if asked is not None and asked not in FEATURES:
-        raise ValueError(f"features={asked!r} is not known. Use one of {listing(FEATURES)}, or None.")
-    if asked == "expression" and features.genes is None:
+def with_reference_genes(adata: AnnData, features: Matrix, kind: str, genes: Genes) -> Matrix:
+    """Add the gene view that profiles are learnt from, if there is one."""
+    if features.genes is not None and genes is None:
+        return replace(features, gene_view=features if kind == "counts" else None)
+    view = _gene_view(adata, features, genes)
+    if view is not None and genes is None:
+        logger.info("Learning the types' genes from %s.", view.place)
+    return replace(features, gene_view=view)
+
+
+def with_query_genes(adata: AnnData, features: Matrix, profiles: Profiles | None, genes: Genes) -> Matrix:
+    """Add the gene view that is held against the model's profiles, or say why there is none."""
+    if profiles is None and genes not in (None, False):
         raise ValueError(
-            f"features='expression' needs gene names, and the columns of {features.place} have none. "
-            "Use X or a layer, and set var_names."
+            f"genes={genes!r} was given, but the model has no gene profiles. Fit it on a reference with genes."
         )
-    kind = asked or ("embedding" if features.genes is None else "expression")
-    if asked is None and features.use_rep == "X":
-        logger.info("Treating %s as features=%r.", features.place, kind)
-    return kind
+    if profiles is None or genes is False:
+        return features
+    view = _gene_view(adata, features, genes)
+    if view is None:
+        lack = "has no unscaled, named genes in X, raw or a usual layer"
+    elif (matched := GeneView(profiles, view)).completeness < profiles.least_evidence:
+        lack = (
+            f"has too few of the model's genes in {view.place}, {len(matched.names)} of {len(profiles.shares)} "
+            "(uqt.pp.add_gene_names helps where the namings differ)"
+        )
+    else:
+        return replace(features, gene_view=view)
+    if genes is not None:
+        raise ValueError(f"The query {lack}. Pass genes=False to do without them.")
+    logger.info(
+        "The query %s, so its labels cannot be checked against its genes, and a new type may pass as known.", lack
+    )
+    return features
+
+
+def source_name(matrix: Matrix) -> str:
+    """What `genes=` calls a matrix."""
+    return matrix.layer or matrix.use_rep
+
+
+def _gene_view(adata: AnnData, features: Matrix, genes: Genes) -> Matrix | None:
+    if genes is False:
+        return None
+    if genes is None:
+        sources = _gene_sources(adata) if features.genes is None else [features]
+        usable = [matrix for matrix in sources if _holds_expression(_examples(matrix))]
+        return max(usable, key=lambda matrix: matrix.shape[1], default=None)
+    if genes not in ("X", *(["raw"] if adata.raw is not None else []), *_layers(adata)):
+        raise ValueError(
+            f"genes={genes!r} is not in the object. Use 'X', 'raw' if it has one, False, or a layer: "
+            f"{listing(_layers(adata))}."
+        )
+    view = find_features(adata, None, genes) if genes in _layers(adata) else find_features(adata, genes, None)
+    if view.genes is None or not _holds_expression(_examples(view)):
+        raise ValueError(
+            f"genes={genes!r} must hold counts or log-normalised values of named genes, and {view.place} is unnamed, "
+            "empty or scaled. Name another matrix, or pass genes=False."
+        )
+    return view
+
+
+def _gene_sources(adata: AnnData) -> Iterator[Matrix]:
+    """The matrices that may hold named genes, the likeliest first."""
+    for use_rep, layer in [("X", None), ("X", first_present(USUAL_LAYERS, _layers(adata))), ("raw", None)]:
+        with suppress(ValueError):
+            if (matrix := find_features(adata, use_rep, layer)).genes is not None:
+                yield matrix
+
+
+def _unscaled(adata: AnnData, use_rep: str | None, layer: str | None) -> Matrix:
+    """The matrix asked for. In place of an `X` that is scaled or absent, the genes as they were before, if kept."""
+    if layer is not None or use_rep not in (None, "X"):
+        return find_features(adata, use_rep, layer)
+    for matrix in _gene_sources(adata):
+        if not scales.are_scaled(_examples(matrix)):
+            if matrix.place != "X":
+                logger.info("X holds no unscaled genes, so they are taken from %s.", matrix.place)
+            return matrix
+    return find_features(adata, "X", None)
+
+
+def is_scaled(matrix: Matrix) -> bool:
+    """Whether a matrix of genes holds z-scores."""
+    return scales.are_scaled(_examples(matrix))
+
+
+def _examples(matrix: Matrix) -> np.ndarray:
+    """A few cells' genes, without any antibodies."""
+    assert matrix.genes is not None
+    cells = matrix.examples()
+    cells = np.asarray(cells.toarray() if sparse.issparse(cells) else cells, np.float32)
+    return np.nan_to_num(cells[:, np.any([np.array(naming) != "" for naming in matrix.genes], 0)])
+
+
+def _holds_expression(examples: np.ndarray) -> bool:
+    return bool(examples.min(initial=0) >= 0 and examples.any())
+
+
+def _usual_embedding(adata: AnnData, or_genes: bool) -> str | None:
+    if (key := first_present(USUAL_EMBEDDINGS, adata.obsm)) is not None:
+        logger.info("Using features from obsm[%r].", key)
+    elif not or_genes or not any(True for _ in _gene_sources(adata)):
+        raise ValueError(
+            f"No usable features found: obsm has none of the usual embeddings ({', '.join(USUAL_EMBEDDINGS)}), and X "
+            f"no named genes. Pass use_rep, or set var_names. {_choices(adata)}"
+        )
+    return key
 
 
 def _infer_use_rep(adata: AnnData, preferred: str | None) -> str:
-    if preferred == "X" or (preferred is None and is_bulk(adata)):
-        return "X"
-    key = first_present([preferred] if preferred else USUAL_EMBEDDINGS, adata.obsm)
-    if key is None and preferred:
+    if preferred in (None, "X", "raw"):
+        return preferred or "X"
+    if (key := first_present([preferred], adata.obsm)) is None:
         raise ValueError(
             f"The model was fitted on obsm[{preferred!r}], which the query lacks. Map the query into that embedding, "
-            f"and pass use_rep if it has another name there. {_choices(adata)}"
-        )
-    if key is None:
-        raise ValueError(
-            f"No usable features found: obsm has none of the usual embeddings ({', '.join(USUAL_EMBEDDINGS)}). "
-            f"Pass use_rep, after computing an embedding if need be (scanpy.pp.pca). {_choices(adata)}"
+            f"and pass use_rep if it has another name there. {_choices(adata)} With no shared embedding, fit with "
+            "use_rep='X' to work from the genes."
         )
     logger.info("Using features from obsm[%r].", key)
     return key
+
+
+def _layers(adata: AnnData) -> list[str]:
+    return list(filter(None, adata.layers))
 
 
 def _choices(adata: AnnData) -> str:
     return f"obsm holds {listing(adata.obsm)}; use_rep='X' takes the main matrix."
 
 
-def _checked(adata: AnnData, matrix: Any, use_rep: str, layer: str | None = None) -> Matrix:
-    place = place_name(use_rep, layer)
+def _checked(adata: AnnData, values: Any, use_rep: str, layer: str | None = None) -> Matrix:
+    place, names = place_name(use_rep, layer), None
     if adata.n_obs == 0:
-        raise ValueError("The object has no rows. Check the filter or the file that it came from.")
-    if matrix is None or len(matrix.shape) != 2 or matrix.shape[1] == 0:
-        raise ValueError(f"{place} is not a matrix of rows x features. Pass another use_rep. {_choices(adata)}")
-    if hasattr(matrix, "columns"):
-        matrix = in_memory(matrix)
-        if len(text := matrix.select_dtypes(exclude=["number", "bool"]).columns):
+        raise ValueError("The object has no cells. Check the filter or the file that it came from.")
+    if values is None or len(values.shape) != 2 or values.shape[1] == 0:
+        raise ValueError(f"{place} is not a matrix of cells x features. Pass another use_rep. {_choices(adata)}")
+    if hasattr(values, "columns"):
+        values = in_memory(values)
+        if len(text := values.select_dtypes(exclude=["number", "bool"]).columns):
             raise ValueError(f"{place} has columns that are not numbers: {listing(text)}. Drop them.")
-        matrix = matrix.to_numpy(np.float64, na_value=np.nan)
-    elif sparse.issparse(matrix):
-        matrix = matrix.tocsr()
-    if matrix.dtype.kind not in "biuf":
-        raise ValueError(f"{place} holds {matrix.dtype} values, not real numbers. Convert it with .astype(float).")
-    return Matrix(matrix, use_rep, layer, adata.obs_names, _gene_namings(adata) if use_rep == "X" else None)
+        names, values = [str(name) for name in values.columns], values.to_numpy(np.float64, na_value=np.nan)
+    elif sparse.issparse(values):
+        values = values.tocsr()
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{place} holds {values.dtype} values, not real numbers. Convert it with .astype(float).")
+    if use_rep in adata.obsm and use_rep != "X":
+        return Matrix(
+            values, use_rep, layer, adata.obs_names, None, loadings=_loadings(adata, use_rep), column_names=names
+        )
+    var = adata.var if use_rep == "X" else adata.raw.var
+    return Matrix(values, use_rep, layer, adata.obs_names, read_gene_names(var, numbers_are_names=is_bulk(adata)))
 
 
-def _gene_namings(adata: AnnData) -> list[list[str]] | None:
-    """The names in `var_names`, unless they only number the columns, and those in the id and symbol columns of var."""
-    columns = [in_memory(adata.var[[name]])[name] for name in adata.var.columns if _GENE_NAME_COLUMN.search(str(name))]
-    namings = [["" if pd.isna(name) else str(name) for name in column] for column in columns]
-    names = [str(name) for name in adata.var_names]
-    numbered = any(names == [str(i + first) for i in range(len(names))] for first in (0, 1))
-    return (namings if numbered and not is_bulk(adata) else [names, *namings]) or None
+def _loadings(adata: AnnData, use_rep: str) -> pd.DataFrame | None:
+    """The first principal components behind an embedding, where scanpy has kept them."""
+    key = use_rep if use_rep in adata.varm else "PCs" if use_rep.lower() in ("x_pca", "pca", "x_pca_harmony") else None
+    if key not in adata.varm:
+        return None
+    loadings = pd.DataFrame(np.asarray(adata.varm[key])[:, :_COMPARED_COMPONENTS], adata.var_names.astype(str))
+    return loadings[~loadings.index.duplicated()].fillna(0)

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.slots import category_orders, find_record, result_keys, result_names, slot
+from uqt._adata.annotation import with_populations
+from uqt._adata.slots import category_orders, find_record, matrix_names, result_keys, result_names, slot
 from uqt._adata.writing import replace_results
 from uqt._messages import listing
-from uqt._schema import MATRICES
 
 _OF_ONE_RUN = ("batches", "populations")
+# "novel 1" is another population in each part, so these columns are dropped, like the table.
+_PARTS_OWN = ("population", "candidate")
 
 
 def joinable_keys(parts: Sequence[AnnData]) -> list[str]:
@@ -30,22 +32,31 @@ def joinable_keys(parts: Sequence[AnnData]) -> list[str]:
 
 
 def join_results(joined: AnnData, parts: Sequence[AnnData], key: str) -> None:
-    """Store the parts' results in `joined`. Rows that were never annotated get missing values."""
+    """Store the parts' results in `joined`. Cells that were never annotated get missing values."""
     records = [record for part in parts if (record := find_record(part, key))]
     record = _shared([{name: value for name, value in each.items() if name not in _OF_ONE_RUN} for each in records])
-    if tables := [each["batches"] for each in records if "batches" in each]:
-        record["batches"] = {
-            name: [v for table in tables for v in np.asarray(table[name]).tolist()] for name in tables[0]
-        }
+    if tables := [pd.DataFrame(dict(each["batches"])) for each in records if "batches" in each]:
+        # The parts of one run each have its whole table.
+        record["batches"] = pd.concat(tables).drop_duplicates().to_dict("list")
+    annotated = [part for part in parts if key in result_keys(part)]
+    names = dict.fromkeys(name for part in annotated for name in result_names(part, key))
+    written = dict.fromkeys(name for part in annotated for name in matrix_names(part, key))
+    joined.obs = joined.obs.drop(columns=[slot(key, name) for name in names], errors="ignore")
+    for name in written:
+        joined.obsm.pop(name, None)
+    joined.uns.pop(key, None)
+
     orders = category_orders(record)
-    names = dict.fromkeys(name for part in parts for name in result_names(part, key) if name != "population")
-    # "novel 1" is another population in each part, so that column is dropped, like the table.
-    columns = {name: _join_column(parts, slot(key, name), orders.get(name)) for name in names}
-    matrices = {
-        name: _join_matrix(parts, slot(key, name), is_set=name == "set")
-        for name in MATRICES
-        if any(slot(key, name) in part.obsm for part in parts)
-    }
+    columns = {name: _join_column(parts, slot(key, name), orders.get(name)) for name in names if name not in _PARTS_OWN}
+    if "annotation" in columns and "population" in names:
+        novel = np.asarray(columns["status"] == "novel")
+        columns["annotation"] = with_populations(
+            pd.Series(columns["annotation"]), novel, pd.Series(index=range(len(novel))), orders.get("label", ())
+        )
+    complete = [name for name in written if all(name in part.obsm for part in annotated)]
+    if slot(key, "proba") not in complete and record:
+        record["keep_probabilities"] = False
+    matrices = {name: _join_matrix(parts, name, is_set=name == slot(key, "set")) for name in complete}
     replace_results(joined, key, columns, matrices, record)
 
 
@@ -56,7 +67,7 @@ def _shared(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         values = [record[name] for record in records if name in record]
         if isinstance(first, Mapping):
             shared[name] = _shared(values)
-        elif name == "schema_version" or all(np.asarray(v).tolist() == np.asarray(first).tolist() for v in values):
+        elif name == "schema_version" or all(np.array_equal(value, first) for value in values[1:]):
             shared[name] = deepcopy(first)
     return shared
 

@@ -1,14 +1,17 @@
 """Reading labels."""
 
-from collections.abc import Collection
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from numbers import Real
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.columns import first_present, obs_column
-from uqt._messages import listing, logger
+from uqt._adata.columns import first_present, obs_column, plain_name
+from uqt._messages import listing, logger, warn
+from uqt.exceptions import InputWarning
 
 USUAL_LABEL_KEYS = (
     "cell_type",
@@ -23,7 +26,7 @@ USUAL_LABEL_KEYS = (
     "label",
     "annotation",
 )
-UNLABELED = ("unknown", "unlabeled", "unlabelled", "na", "nan", "none")
+UNLABELED = ("unknown", "unlabeled", "unlabelled", "na", "nan", "none", "n/a", "#n/a", "<na>", "null")
 MAX_CLASSES = 10_000
 
 Unlabeled = str | int | Collection[str | int] | None
@@ -44,14 +47,14 @@ def find_labels_key(adata: AnnData) -> str:
 def unlabeled_words(unlabeled: Unlabeled) -> list[str]:
     """The values that mean "no label", in the form in which they are compared."""
     values = [] if unlabeled is None else [unlabeled] if isinstance(unlabeled, str | Real) else unlabeled
-    return [str(_plain(value)).strip().lower() for value in values]  # type: ignore[union-attr]
+    return [str(plain_name(value)).lower() for value in values]  # type: ignore[union-attr]
 
 
 def read_labels(adata: AnnData, key: str, unlabeled: Unlabeled, argument: str = "labels_key") -> pd.Categorical:
-    """Read a column as sorted integer or text classes, missing where a row has no label."""
+    """Read a column as sorted integer or text classes, missing where a cell has no label."""
     codes, values = pd.factorize(obs_column(adata, key, argument))
     no_label = {"", *unlabeled_words(unlabeled)}
-    names = [None if str(name).strip().lower() in no_label else name for name in map(_plain, values)]
+    names = [None if str(name).lower() in no_label else name for name in map(plain_name, values)]
     if not all(isinstance(name, int | None) for name in names):
         names = [None if name is None else str(name) for name in names]
     classes = pd.Index(sorted({name for name in names if name is not None}))
@@ -63,7 +66,7 @@ def check_trainable(labels: pd.Categorical, key: str, unlabeled: Unlabeled) -> N
     classes = labels.categories
     if len(classes) == 0:
         raise ValueError(
-            f"There are no labelled rows in obs[{key!r}] to train on: all are missing, empty, outside `reference` or "
+            f"There are no labelled cells in obs[{key!r}] to train on: all are missing, empty, outside `reference` or "
             f"one of {listing(unlabeled_words(unlabeled))}. Check labels_key, reference and unlabeled."
         )
     if len(classes) == 1:
@@ -78,10 +81,25 @@ def check_trainable(labels: pd.Categorical, key: str, unlabeled: Unlabeled) -> N
         )
 
 
-def _plain(value: object) -> int | str:
-    """Integers stay integers, also where a missing value has turned their column into floats."""
-    if isinstance(value, bytes):
-        return value.decode()
-    if isinstance(value, int | np.integer) and not isinstance(value, bool):
-        return int(value)
-    return int(value) if isinstance(value, float | np.floating) and float(value).is_integer() else str(value)
+def spelling(name: object) -> str:
+    """What is left of a label without its letter case and separators. Signs count, as in CD4+ and CD4-."""
+    return re.sub(r"[\s_.]+|(?<=\w)-(?=\w)", "", str(name).casefold())
+
+
+def warn_of_twins(classes: Iterable[object], key: str) -> None:
+    """Point out labels that are spelt in two ways."""
+    by_spelling = defaultdict(list)
+    for name in classes:
+        # Between digits a separator means something: 1.1 is not 11.
+        by_spelling[spelling(name), tuple(re.findall(r"\d+", str(name)))].append(name)
+    if twins := [" and ".join(map(repr, names)) for names in by_spelling.values() if len(names) > 1]:
+        warn(
+            InputWarning,
+            f"obs[{key!r}] has {'; '.join(twins[:10])}, which are kept apart. If they are one type, rename them.",
+        )
+
+
+def class_positions(labels: pd.Categorical, classes: Iterable[object]) -> np.ndarray:
+    """Each label's position among a model's classes; -1 if it is missing or not among them."""
+    positions = {str(name).strip(): i for i, name in enumerate(classes)}
+    return np.array([*(positions.get(str(name), -1) for name in labels.categories), -1])[labels.codes]

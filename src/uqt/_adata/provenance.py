@@ -1,5 +1,8 @@
 """Notes in uns that tell `fit` and `predict` where an object's features are."""
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 from anndata import AnnData
 
 _BULK, _MAPPED = "uqt_bulk", "uqt_map_query"
@@ -12,15 +15,36 @@ def mark_as_bulk(adata: AnnData, **source: str | int | bool) -> None:
 
 def is_bulk(adata: AnnData) -> bool:
     """Whether `X` is known to be bulk expression."""
-    return _BULK in adata.uns
+    return _note(adata, _BULK) is not None
 
 
 def mark_as_mapped(adata: AnnData, use_rep: str, **details: object) -> None:
-    """Note the key of obsm that holds the rows' place in a reference's embedding."""
-    adata.uns[_MAPPED] = {"use_rep": use_rep, **details}
+    """Note the key of obsm that holds the cells' place in a reference's embedding."""
+    earlier = [key for key in mapped_keys(adata) if key != use_rep]
+    adata.uns[_MAPPED] = {"use_rep": use_rep, **details} | ({"earlier": earlier} if earlier else {})
 
 
 def mapped_key(adata: AnnData) -> str | None:
     """That key, if it was noted and is still there."""
-    key = adata.uns.get(_MAPPED, {}).get("use_rep")
+    key = (_note(adata, _MAPPED) or {}).get("use_rep")
     return key if key in adata.obsm else None
+
+
+def mapped_keys(adata: AnnData) -> list[str]:
+    """The keys of obsm that `map_query` wrote."""
+    note = _note(adata, _MAPPED) or {}
+    return [str(key) for key in [*note.get("earlier", ()), note.get("use_rep")] if key in adata.obsm]
+
+
+def carry_over(joined: AnnData, parts: Sequence[AnnData]) -> None:
+    """Keep the notes that are true of every part."""
+    if all(map(is_bulk, parts)):
+        mark_as_bulk(joined)
+    if len(keys := {mapped_key(part) for part in parts}) == 1 and (key := keys.pop()):
+        mark_as_mapped(joined, key)
+
+
+def _note(adata: AnnData, name: str) -> Mapping[str, Any] | None:
+    """Results stored under the same name are no note."""
+    note = adata.uns.get(name)
+    return note if isinstance(note, Mapping) and "schema_version" not in note else None

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from uqt._adata.columns import obs_column
 from uqt._messages import listing
-from uqt._schema import MAPPING_QUALITIES, OBS_RESULTS, SPLITS, STATUSES, LabelTree
+from uqt._schema import MAPPING_QUALITIES, MATRICES, OBS_RESULTS, REASONS, SPLITS, STATUSES, LabelTree
 
 SCHEMA_VERSION = 1
 
@@ -31,11 +31,36 @@ def result_keys(adata: AnnData) -> list[str]:
 
 
 def result_names(adata: AnnData, key: str) -> list[str]:
-    """The names of the results that obs holds under `key`."""
-    prefix = slot(key, "label_")
-    levels = [str(column).removeprefix(prefix) for column in adata.obs.columns if str(column).startswith(prefix)]
-    paired = [level for level in levels if slot(key, f"confidence_{level}") in adata.obs.columns]
-    return [name for name in (*OBS_RESULTS, *level_results(paired)) if slot(key, name) in adata.obs.columns]
+    """The names of the results that obs holds under `key`. A user's column of such a name is none."""
+    if "slots" in (record := find_record(adata, key)):
+        names = texts(record["slots"])
+    elif record or key in result_keys(adata):  # an early release's, or joined without uns
+        prefix = slot(key, "label_")
+        levels = [str(column).removeprefix(prefix) for column in adata.obs.columns if str(column).startswith(prefix)]
+        paired = [level for level in levels if slot(key, f"confidence_{level}") in adata.obs.columns]
+        names = [name for name in (*OBS_RESULTS, *level_results(paired)) if name != "split" or _has_split(adata, key)]
+    else:
+        names = []
+    return [name for name in names if slot(key, name) in adata.obs.columns]
+
+
+def matrix_names(adata: AnnData, key: str) -> list[str]:
+    """The keys of obsm that hold results under `key`."""
+    record = find_record(adata, key)
+    guessed = [slot(key, name) for name in MATRICES] if record or key in result_keys(adata) else []
+    return [name for name in texts(record.get("matrices", guessed)) if name in adata.obsm]
+
+
+def _has_split(adata: AnnData, key: str) -> bool:
+    return (
+        slot(key, "split") in adata.obs.columns
+        and obs_column(adata, slot(key, "split"), "key").dropna().isin(SPLITS).all()
+    )
+
+
+def texts(values: Any) -> list[str]:
+    """Names that were stored in uns. Files give them back in various array types."""
+    return [str(value) for value in values]
 
 
 def level_results(levels: Iterable[str]) -> list[str]:
@@ -47,6 +72,10 @@ def read_result(adata: AnnData, key: str, name: str) -> pd.Series:
     """Read one obs result. This needs nothing from uns."""
     if slot(key, name) in adata.obs.columns:
         return obs_column(adata, slot(key, name), "key")
+    if name in texts(find_record(adata, key).get("slots", ())):
+        raise ValueError(
+            f"obs[{slot(key, name)!r}] was removed or renamed. Give it its name back, or run uqt.tl.predict again."
+        )
     if present := result_names(adata, key):
         raise ValueError(f"There is no result {name!r} under key={key!r}. Choose from {listing(present, 60)}.")
     raise ValueError(
@@ -66,7 +95,7 @@ def find_record(adata: AnnData, key: str) -> Mapping[str, Any]:
 
 
 def read_record(adata: AnnData, key: str) -> Mapping[str, Any]:
-    """The description of the results in uns, checked to be that of every annotated row."""
+    """The description of the results in uns, checked to be that of every annotated cell."""
     fingerprints = set(read_result(adata, key, "model").dropna().unique())
     record = find_record(adata, key)
     if len(fingerprints | ({record["fingerprint"]} if record else set())) > 1:
@@ -89,7 +118,7 @@ def read_classes(record: Mapping[str, Any]) -> pd.Index:
 
 def read_tree(record: Mapping[str, Any]) -> LabelTree:
     """The levels of the labels, and the classes' ancestors."""
-    levels = np.asarray(record["levels"]).tolist()
+    levels = texts(record["levels"])
     coarser = [np.asarray(record["ancestors"][level]).tolist() for level in levels[:-1]]
     return LabelTree(levels, [*coarser, read_classes(record).tolist()])
 
@@ -97,6 +126,7 @@ def read_tree(record: Mapping[str, Any]) -> LabelTree:
 def category_orders(record: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The categories of each categorical result, as far as the record tells."""
     orders: dict[str, list[Any]] = {"status": list(STATUSES), "split": list(SPLITS), "mapping": list(MAPPING_QUALITIES)}
+    orders["reason"] = list(REASONS)
     if not record:
         return orders
     tree = read_tree(record)
@@ -126,6 +156,19 @@ def read_sets(adata: AnnData, key: str, level: str | None) -> pd.DataFrame:
     return pd.DataFrame(sets, index=adata.obs_names, columns=pd.Index(tree.nodes(i)), copy=False)
 
 
+def read_run(adata: AnnData, key: str, *names: str) -> Any:
+    """An entry of the record that describes one run, and that joining may have dropped."""
+    entry: Any = read_record(adata, key)
+    for name in names:
+        if not isinstance(entry, Mapping) or name not in entry:
+            raise ValueError(
+                f"uns[{key!r}] has lost its {' '.join(names)!r}: objects from different runs were joined. Run "
+                "uqt.tl.predict on the whole object, or join them with uqt.pp.concat after runs with the same options."
+            )
+        entry = entry[name]
+    return entry
+
+
 def _read_matrix(adata: AnnData, key: str, name: str) -> np.ndarray:
     classes = read_classes(read_record(adata, key))
     if not kept_probabilities(adata, key):
@@ -140,5 +183,5 @@ def _read_matrix(adata: AnnData, key: str, name: str) -> np.ndarray:
             "or run uqt.tl.predict again."
         )
     values = np.asarray(matrix)
-    # An outer join fills rows that were never annotated with NaN, which would cast to True.
+    # An outer join fills cells that were never annotated with NaN, which would cast to True.
     return values == 1 if name == "set" else values.astype(np.float32)

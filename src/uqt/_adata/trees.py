@@ -10,8 +10,9 @@ from anndata import AnnData
 
 from uqt._adata.columns import obs_column
 from uqt._adata.labels import Unlabeled, read_labels
-from uqt._messages import listing
+from uqt._messages import listing, warn
 from uqt._schema import LabelTree
+from uqt.exceptions import InputWarning
 
 
 def read_levels(adata: AnnData, labels_key: str | Sequence[str], unlabeled: Unlabeled) -> dict[str, pd.Categorical]:
@@ -41,6 +42,21 @@ def _carry_down(parents: pd.Categorical, labels: pd.Categorical, written: pd.Ser
         merged = np.where(ends, parents.set_categories(names).codes, labels.set_categories(names).codes)
         labels = pd.Categorical.from_codes(merged, names)
     return pd.Categorical.from_codes(np.where(parents.notna(), labels.codes, -1), labels.categories)
+
+
+def warn_of_lost_branches(levels: Mapping[str, pd.Categorical], allowed: np.ndarray) -> None:
+    """Name the labels of cells that do not train for want of a finer label, which their siblings have."""
+    lost = [
+        name
+        for above, key in pairwise(levels)
+        for name in levels[above][allowed & levels[key].isna()].dropna().unique()
+    ]
+    if lost:
+        warn(
+            InputWarning,
+            f"Some cells of {listing(lost)} have no finer label, though others do, so they are left unlabelled. If "
+            "their branch ends there, as the lung atlas's AT2 does, fill the finer columns with the text 'None'.",
+        )
 
 
 def build_tree(levels: Mapping[str, pd.Categorical], rows: np.ndarray) -> LabelTree:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -10,16 +10,21 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.columns import in_memory
+from uqt._adata.annotation import annotate
+from uqt._adata.columns import check_anndata, in_memory
+from uqt._adata.features import source_name
 from uqt._adata.slots import (
     SCHEMA_VERSION,
     category_orders,
+    find_record,
     is_record,
     level_results,
+    matrix_names,
     result_names,
     slot,
 )
-from uqt._messages import logger
+from uqt._features.matrix import Matrix
+from uqt._messages import listing, logger
 from uqt._schema import MATRICES, OBS_RESULTS, SPLITS, STATUSES
 
 if TYPE_CHECKING:
@@ -27,23 +32,43 @@ if TYPE_CHECKING:
     from uqt._annotator.results import Results
 
 
-def check_writable(adata: AnnData, key: str, *inputs: object) -> None:
-    """Refuse, before any work, a run whose results could not be stored or would overwrite its `inputs`."""
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. Read files with anndata.read_h5ad.")
+def check_writable(adata: AnnData, key: str, *inputs: object, writes: Iterable[str] = ()) -> None:
+    """Refuse, before any work, a run whose results could not be stored, or would overwrite something of the user's.
+
+    That is one of its `inputs`, or what is in the way of the results that it `writes`.
+    """
+    check_anndata(adata)
     if not isinstance(key, str) or not key or "/" in key:
         raise ValueError(f"key_added={key!r} cannot name a slot. Use a word without '/', such as 'uqt'.")
     if key in adata.uns and not is_record(adata.uns[key]):
         raise ValueError(f"uns[{key!r}] holds something other than uqt's results. Choose another key_added.")
-    if clash := [name for name in inputs if name in [slot(key, result) for result in (*OBS_RESULTS, *MATRICES)]]:
-        raise ValueError(f"The results would overwrite {clash[0]!r}, which this call reads. Choose another key_added.")
+    own = [slot(key, name) for name in result_names(adata, key)] + matrix_names(adata, key)
+    if clash := [name for name in inputs if isinstance(name, str) and name in own]:
+        raise ValueError(
+            f"The results would overwrite {clash[0]!r}, which this call reads. Copy it, or choose another key_added."
+        )
+    _refuse_foreign(adata, own, [slot(key, name) for name in writes])
     if adata.is_view and adata.isbacked:
         raise ValueError("Results cannot be stored in a view of a backed file. Call .to_memory() on it first.")
 
 
-def write_annotation(adata: AnnData, key: str, model: Annotator, annotation: Results, **details: Any) -> None:
-    """Replace the results under `key`."""
+def _refuse_foreign(adata: AnnData, own: Collection[str], names: Iterable[str]) -> None:
+    if foreign := [name for name in names if name not in own and (name in adata.obs.columns or name in adata.obsm)]:
+        raise ValueError(
+            f"The results would overwrite {listing(foreign)}, which uqt did not write. Rename or delete that, or "
+            "choose another key_added."
+        )
+
+
+def write_annotation(
+    adata: AnnData, key: str, model: Annotator, annotation: Results, matrix: Matrix, **details: Any
+) -> None:
+    """Replace the results under `key`, which were made from `matrix`."""
     results = annotation.columns | {"model": np.zeros(adata.n_obs, np.int8)}
+    details |= {"use_rep": matrix.use_rep, "layer": matrix.layer}
+    if model.profiles is not None and matrix.gene_view is not None:
+        # The search for novel populations needs them, and takes no model.
+        details |= {"genes": source_name(matrix.gene_view), "profiles": model.profiles.stored()}
     record = {
         "schema_version": SCHEMA_VERSION,
         "uqt_version": version("uqt"),
@@ -57,13 +82,18 @@ def write_annotation(adata: AnnData, key: str, model: Annotator, annotation: Res
         **annotation.details,
         **{name: value for name, value in details.items() if value is not None},
     }
+    results["annotation"] = annotate(results, model.tree)
+    if len(model.tree.levels) == 1:
+        del results["resolved_label"]
     categories = category_orders(record)
     columns = {
         name: pd.Categorical.from_codes(results[name], categories[name]) if name in categories else results[name]
         for name in (*OBS_RESULTS, *level_results(model.tree.levels))
         if name in results
     }
-    replace_results(adata, key, columns, {name: results[name] for name in MATRICES if name in results}, record)
+    replace_results(
+        adata, key, columns, {slot(key, name): results[name] for name in MATRICES if name in results}, record
+    )
     _log_statuses(results, key, model.features.unit)
 
 
@@ -74,25 +104,39 @@ def _log_statuses(results: Mapping[str, np.ndarray], key: str, unit: str) -> Non
         status, unit = status[in_query], f"unlabelled {unit}"
     shares = np.bincount(status, minlength=len(STATUSES)) / len(status)
     listed = ", ".join(f"{share:.1%} {name}" for name, share in zip(STATUSES, shares, strict=True))
-    logger.info("Wrote obs[%r]. Of %s %ss: %s.", slot(key, "label"), f"{len(status):,}", unit, listed)
+    logger.info("Wrote obs[%r]. Of %s %ss: %s.", slot(key, "annotation"), f"{len(status):,}", unit, listed)
 
 
 def replace_results(
     adata: AnnData, key: str, columns: Mapping[str, Any], matrices: Mapping[str, Any], record: Mapping[str, Any]
 ) -> None:
     """Remove what an earlier run left under `key`, and nothing else, then store the new results."""
+    old_columns, old_matrices = [slot(key, name) for name in result_names(adata, key)], matrix_names(adata, key)
+    _refuse_foreign(adata, old_columns + old_matrices, [*(slot(key, name) for name in columns), *matrices])
     own_obs(adata)
-    for name in result_names(adata, key):
-        del adata.obs[slot(key, name)]
-        adata.uns.pop(f"{slot(key, name)}_colors", None)
+    for column in old_columns:
+        del adata.obs[column]
+        adata.uns.pop(f"{column}_colors", None)
+    for name in old_matrices:
+        del adata.obsm[name]
     for name, values in columns.items():
         adata.obs[slot(key, name)] = values
-    for name in MATRICES:
-        adata.obsm.pop(slot(key, name), None)
     for name, matrix in matrices.items():
-        adata.obsm[slot(key, name)] = matrix
+        adata.obsm[name] = matrix
     if record:
-        adata.uns[key] = dict(record)
+        adata.uns[key] = {**record, "slots": list(columns), "matrices": list(matrices)}
+
+
+def add_results(adata: AnnData, key: str, columns: Mapping[str, Any], **entries: Any) -> None:
+    """Store further columns beside the results under `key`, and further entries in their record."""
+    names = result_names(adata, key)
+    _refuse_foreign(adata, [slot(key, name) for name in names], [slot(key, name) for name in columns])
+    own_obs(adata)
+    for name, values in columns.items():
+        adata.obs[slot(key, name)] = values
+        adata.uns.pop(f"{slot(key, name)}_colors", None)
+    if record := find_record(adata, key):
+        adata.uns[key] = {**record, **entries, "slots": list(dict.fromkeys([*names, *columns]))}
 
 
 def own_obs(adata: AnnData) -> None:

@@ -1,58 +1,60 @@
 """Adapting a model to one query batch, without labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
+from scipy import sparse
 
-from uqt._annotator.annotator import Annotator
 from uqt._annotator.calibration import Rates, Thresholds
 from uqt._annotator.mapping import RULES, MappingQuality, effective_classes
-from uqt._annotator.predict import Predictor
+from uqt._annotator.predict import Cells, Predictor
 from uqt._annotator.scores import Scores
-from uqt._compute import map_blocks, resolve_device, squared_distances
-from uqt._features.matrix import Matrix
+from uqt._features.query_space import POOLING, QuerySpace
+from uqt._schema import LabelTree
+from uqt._uncertainty.neighbours import nearest
 
 
-class Neighbourhood(NamedTuple):
-    """Means over each cell's nearest cells in its batch's sample."""
+class BatchSample(NamedTuple):
+    """Some corrected cells of a batch, among which each cell finds its neighbours."""
 
-    proba: np.ndarray
-    novelty: np.ndarray
+    space: QuerySpace | None  # the batch's own gene space; without genes, neighbours are near in the features
+    places: np.ndarray
+    proba: sparse.csr_array | None  # none where neighbours would add nothing to a label
+    evidence: np.ndarray  # that the cell is of no known type. Above 1 it bars a cell
+    novel_above: float
 
 
 @dataclass(frozen=True)
 class Adaptation:
-    """One batch's correction, and the sample of its corrected cells in which each cell finds neighbours."""
+    """One batch's correction."""
 
     parameters: "Adapter"
-    model: Annotator
-    device: str | None
     shift: np.ndarray
-    places: np.ndarray  # the sample, whitened
-    values: np.ndarray  # its probabilities, and its novelty as a last column
-    nearby_novelty_threshold: float
+    #: How many times more novel than the reference's the batch's ordinary cells are.
+    novelty_excess: float = 1.0
+    sample: BatchSample | None = None
 
-    def neighbourhood(self, x: np.ndarray) -> Neighbourhood:
-        """Look up corrected cells."""
-        device, k = resolve_device(self.device), self.parameters.n_neighbours
-        places, values = (torch.as_tensor(array, device=device) for array in (self.places, self.values))
+    def among_neighbours(self, scores: Scores, cells: Cells, predictor: Predictor) -> Scores:
+        """Let the nearest cells of the batch have their say."""
+        if (sample := self.sample) is None:
+            return scores
+        if sample.space is not None and cells.genes is not None:
+            places = sample.space.place(cells.genes)
+        else:
+            places = predictor.model.novelty.whiten(cells.x - self.shift)
+            scores = scores.barred(predictor.novelty(cells.x) > np.float64(sample.novel_above), "unlike the reference")
+        graph = nearest(places, self.parameters.n_neighbours, among=sample.places)
+        if sample.proba is not None:
+            scores = scores._replace(proba=self._blend(scores.proba, (graph @ sample.proba).toarray()))
+        return scores.barred(graph @ sample.evidence > 1, "unusual neighbours")
 
-        def means(block: torch.Tensor) -> list[torch.Tensor]:
-            return [values[squared_distances(block, places).topk(k, largest=False).indices].mean(1)]
-
-        (nearby,) = map_blocks(means, self.model.novelty.whiten(x), device=device, values_per_row=k * values.shape[1])
-        return Neighbourhood(nearby[:, :-1], nearby[:, -1])
-
-    def blend(self, draws: torch.Tensor, nearby: torch.Tensor) -> torch.Tensor:
-        """Weigh each draw by the neighbours' probabilities, and mix those in: agreement sharpens, dissent softens."""
-        weighed = draws * (nearby + self.parameters.neighbour_floor).sqrt()
-        return weighed.div_(weighed.sum(-1, keepdim=True)).lerp_(nearby, self.parameters.neighbour_share)
-
-    def novelty_smoothing(self, novelty: np.ndarray) -> np.ndarray:
-        """Blending counts the neighbours' smoothing too, so it begins later."""
-        return _late_smoothing(self.model, novelty)
+    def _blend(self, proba: np.ndarray, nearby: np.ndarray) -> np.ndarray:
+        """Weigh the probabilities by the neighbours', and mix those in: agreement sharpens, dissent softens."""
+        nearby /= nearby.sum(1, keepdims=True)
+        weighed = proba * (nearby + self.parameters.neighbour_floor) ** self.parameters.neighbour_power
+        weighed /= weighed.sum(1, keepdims=True)
+        return weighed + self.parameters.neighbour_share * (nearby - weighed)
 
 
 class BatchPlan(NamedTuple):
@@ -60,7 +62,7 @@ class BatchPlan(NamedTuple):
 
     quality: MappingQuality
     thresholds: Thresholds
-    adaptation: Adaptation | None  # none for a batch that cannot show its shift
+    adaptation: Adaptation | None  # none for a batch that is too small or has failed
 
 
 @dataclass(frozen=True)
@@ -82,10 +84,13 @@ class Adapter:
     least_types_kept: float = 0.7
     #: or multiplies its median novelty by more than this.
     most_novelty_gain: float = 1.02
+    #: Depth and protocol raise the genes' misfit in all cells alike. That is divided out, up to this factor.
+    most_novelty_excess: float = 2.0
 
     n_neighbours: int = 10
     #: Added to the neighbours' probabilities, so that they cannot rule a class out.
     neighbour_floor: float = 0.03
+    neighbour_power: float = 0.5
     #: The neighbours' share of a cell's probabilities.
     neighbour_share: float = 0.33
     #: A mean over neighbours varies less than one cell's novelty, so it is held to this many times the novelty rate.
@@ -97,68 +102,85 @@ class Adapter:
     #: A class with less than this share of 1 - coverage is not added to a set.
     least_set_threshold: float = 0.3
 
-    def plan(
-        self, predictor: Predictor, matrix: Matrix, sample: np.ndarray, n: int, rates: Rates, thresholds: Thresholds
-    ) -> BatchPlan:
-        """Rate a batch of `n` cells by the `sample` of them, and correct it as far as is safe."""
-        model, x = predictor.model, predictor.transform.all(matrix, sample)
-        scores, eligible = predictor.plain_scores(x), np.ones(len(x), bool)
-        quality = RULES.assess(scores.label, scores.confidence, scores.novelty, n, model)
-        if quality.verdict == "too few cells":
+    def plan(self, predictor: Predictor, cells: Cells, n: int, rates: Rates, thresholds: Thresholds) -> BatchPlan:
+        """Rate a batch of `n` cells by a sample of them, and correct it as far as is safe."""
+        model, scores = predictor.model, predictor.scores(cells)
+        cells, scores = cells.take(~cells.empty), scores.take(~cells.empty)
+        quality = RULES.assess(scores.label, scores.confidence, scores.feature_novelty, n, model)
+        if quality.verdict in ("too few cells", "failed"):
             return BatchPlan(quality, thresholds, None)
 
-        adaptation, novel_above = None, model.calibration.novelty_threshold(RULES.novelty_rate)
-        if quality.verdict == "failed":
-            eligible = ~eligible
-        elif RULES.is_mixed(scores.label[scores.novelty <= novel_above], len(model.classes_)):
-            adaptation = self._adaptation(predictor, x, self._shift(predictor, x, scores, novel_above), rates)
-            size = np.sqrt(np.mean((adaptation.shift @ model.novelty.whitening) ** 2))
-            quality = quality._replace(shift=float(size))
-            decisions = [
-                predictor.predict(matrix, chunk, thresholds, -1, adaptation) for chunk in matrix.chunks(sample)
-            ]
-            scores = Scores.joined([each.scores for each in decisions])
-            eligible = np.concatenate([each.eligible for each in decisions])
-        return BatchPlan(quality, self._cautious(thresholds, scores, eligible, model, rates), adaptation)
+        is_mixed = RULES.is_mixed(scores.label[self._usable(scores.feature_novelty, predictor)], len(model.classes_))
+        adaptation, corrects = Adaptation(self, 0 * cells.x[0]), model.features.corrects_batches
+        if is_mixed and corrects:
+            adaptation = replace(adaptation, shift=self._shift(predictor, cells.x, scores))
+            scores = predictor.scores(cells, adaptation)
+        if cells.genes is not None and RULES.is_varied(scores.label):
+            own, usual = (
+                np.quantile(values, POOLING.ordinary) for values in (scores.novelty, model.calibration.novelty_null)
+            )
+            adaptation = replace(
+                adaptation, novelty_excess=float(np.clip(own / max(usual, 1e-9), 1, self.most_novelty_excess))
+            )
+            scores = predictor.scores(cells, adaptation)
+        adaptation = replace(
+            adaptation, sample=self._sample(predictor, cells, adaptation.shift, scores, is_mixed and corrects, rates)
+        )
+        if corrects:
+            thresholds = self._cautious(
+                thresholds, adaptation.among_neighbours(scores, cells, predictor), model.tree, rates
+            )
+        quality = quality._replace(shift=float(np.sqrt(np.mean((adaptation.shift @ model.novelty.whitening) ** 2))))
+        return BatchPlan(quality, thresholds, adaptation)
 
-    def _shift(self, predictor: Predictor, x: np.ndarray, before: Scores, novel_above: float) -> np.ndarray:
+    def _usable(self, novelty: np.ndarray, predictor: Predictor) -> np.ndarray:
+        novel_above = predictor.model.calibration.novelty_threshold(RULES.novelty_rate)
+        return novelty <= max(novel_above, float(np.quantile(novelty, self.first_round_share)))
+
+    def _shift(self, predictor: Predictor, x: np.ndarray, before: Scores) -> np.ndarray:
         """The batch's offset; zero if moving it back would collapse its types or take it from the reference."""
-        scores, shift, centres = before, np.zeros(x.shape[1], np.float32), predictor.model.novelty.centres
-        cutoff = max(novel_above, float(np.quantile(scores.novelty, self.first_round_share)))
+        proba, novelty, centres = before.proba, before.feature_novelty, predictor.model.novelty.centres
+        shift = np.zeros(x.shape[1], np.float32)
         for _ in range(self.rounds):
-            used = (scores.novelty <= cutoff) & np.isfinite(centres[scores.label, 0])
-            if not RULES.is_mixed(labels := scores.label[used], len(centres)):
+            used = self._usable(novelty, predictor) & np.isfinite(centres[proba.argmax(1), 0])
+            if not RULES.is_mixed(labels := proba[used].argmax(1), len(centres)):
                 break
-            weights = scores.confidence[used] ** 2
+            weights = proba[used].max(1) ** 2
             weights /= (np.bincount(labels, weights)[labels] + self.class_prior) ** self.class_balance
             offset = np.average(x[used] - centres[labels], 0, weights)
             shift = (offset * used.sum() / (used.sum() + self.shrinkage_cells)).astype(np.float32)
-            scores, cutoff = predictor.plain_scores(x - shift), novel_above
-        collapsed = effective_classes(scores.label) < self.least_types_kept * effective_classes(before.label)
-        receded = np.median(scores.novelty) > self.most_novelty_gain * np.median(before.novelty)
+            proba, _, novelty = predictor.classify(x - shift)
+        collapsed = effective_classes(proba.argmax(1)) < self.least_types_kept * effective_classes(before.label)
+        receded = np.median(novelty) > self.most_novelty_gain * np.median(before.feature_novelty)
         return 0 * shift if collapsed or receded else shift
 
-    def _adaptation(self, predictor: Predictor, x: np.ndarray, shift: np.ndarray, rates: Rates) -> Adaptation:
-        model, x = predictor.model, x - shift
-        novelty = predictor.novelty(x)
-        values = np.column_stack([predictor.scores(x, novelty, _late_smoothing(model, novelty)).proba, novelty])
-        threshold = model.calibration.novelty_threshold(min(self.nearby_rate_factor * rates.novelty_rate, 0.999))
-        return Adaptation(self, model, predictor.device, shift, model.novelty.whiten(x), values, threshold)
-
-    def _cautious(
-        self, thresholds: Thresholds, scores: Scores, eligible: np.ndarray, model: Annotator, rates: Rates
-    ) -> Thresholds:
-        """The stricter of the reference's thresholds and those that the batch's own probabilities call for."""
-        familiar = scores.novelty <= thresholds.novelty
-        proba = scores.proba[familiar]
-        own = [
-            self._confidence_threshold(model.tree.sum_up(proba, level).max(1), eligible[familiar], rates.error_rate)
-            for level in range(len(model.tree.levels))
-        ]
-        return thresholds._replace(
-            confidence=np.maximum(thresholds.confidence, own).tolist(),
-            set_probability=min(thresholds.set_probability, self._set_threshold(proba, rates.coverage)),
+    def _sample(
+        self, predictor: Predictor, cells: Cells, shift: np.ndarray, scores: Scores, blends: bool, rates: Rates
+    ) -> BatchSample:
+        calibration = predictor.model.calibration
+        # Sparse, so that the samples of many batches can be held at once.
+        proba = sparse.csr_array(scores.proba * (scores.proba >= 1e-3 * scores.confidence[:, None])) if blends else None
+        novel_above = calibration.novelty_threshold(rates.novelty_rate)
+        if predictor.genes is not None and cells.genes is not None:
+            space = POOLING.fit(predictor.genes, cells.genes, scores.label, scores.novelty, np.zeros(len(cells.x), int))
+            return BatchSample(space, space.places, proba, space.evidence, novel_above)
+        nearby = calibration.novelty_threshold(min(self.nearby_rate_factor * rates.novelty_rate, 0.999))
+        return BatchSample(
+            None, predictor.model.novelty.whiten(cells.x - shift), proba, scores.novelty / nearby, novel_above
         )
+
+    def _cautious(self, thresholds: Thresholds, scores: Scores, tree: LabelTree, rates: Rates) -> Thresholds:
+        """The stricter of the reference's thresholds and those that the batch's own probabilities call for."""
+        scores = scores.take(scores.novelty <= thresholds.novelty)
+        confidence = [
+            np.maximum(
+                usual,
+                self._confidence_threshold(tree.sum_up(scores.proba, level).max(1), scores.eligible, rates.error_rate),
+            )
+            for level, usual in enumerate(thresholds.confidence)
+        ]
+        sets = np.minimum(thresholds.set_probability, self._set_threshold(scores.proba, rates.coverage))
+        return thresholds._replace(confidence=confidence, set_probability=sets)
 
     def _confidence_threshold(self, confidence: np.ndarray, eligible: np.ndarray, error_rate: float) -> float:
         """Where the batch's own probabilities, with a margin, expect `error_rate` among `eligible` cells."""
@@ -173,14 +195,10 @@ class Adapter:
         least = self.least_set_threshold * (1 - coverage)
         if not len(proba):
             return least
-        runners = np.sort(np.sort(proba, 1)[:, :-1], axis=None)
-        missed = np.cumsum(runners, dtype=float) / len(proba) + self.hidden_misses * np.mean(1 - proba.max(1))
-        return max(float(runners[missed > 1 - coverage].min(initial=1)), least)
-
-
-def _late_smoothing(model: Annotator, novelty: np.ndarray) -> np.ndarray:
-    calibration = model.calibration
-    return calibration.novelty_smoothing(novelty - (calibration.smoothing_full - calibration.smoothing_begins))
+        runners = np.sort(proba[(proba < proba.max(1, keepdims=True)) & (proba >= least)])
+        unlikely = proba.sum(where=proba < least, dtype=float) + self.hidden_misses * np.sum(1 - proba.max(1))
+        missed = (unlikely + np.cumsum(runners, dtype=float)) / len(proba)
+        return float(runners[missed > 1 - coverage].min(initial=1))
 
 
 ADAPTER = Adapter()

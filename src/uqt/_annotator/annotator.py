@@ -10,8 +10,11 @@ import pandas as pd
 
 from uqt._annotator import file
 from uqt._annotator.calibration import Calibration, Rates
+from uqt._annotator.class_report import class_report
 from uqt._annotator.novelty import Novelty
+from uqt._annotator.support import Support
 from uqt._features.preprocessor import Preprocessor
+from uqt._features.profiles import Profiles
 from uqt._schema import LabelTree
 from uqt.models import Classifier
 
@@ -32,7 +35,7 @@ class Annotator:
         The `error_rate`, `coverage` and `novelty_rate` that predictions use unless told otherwise.
     origin
         Where the reference's labels and features were found, the kind of `features`, and its size.
-    features, novelty, calibration
+    features, novelty, calibration, support, profiles, guarantee
         The other parts. Their contents may change between releases.
 
     Examples
@@ -46,9 +49,12 @@ class Annotator:
     classifier: Classifier
     novelty: Novelty
     calibration: Calibration
+    support: Support
     tree: LabelTree
     rates: Rates
     origin: dict[str, Any]
+    profiles: Profiles | None = None
+    guarantee: Calibration | None = None
 
     @property
     def classes_(self) -> np.ndarray:
@@ -63,7 +69,7 @@ class Annotator:
     @property
     def temperature(self) -> float:
         """What the logits are divided by; above 1 where the classifier was overconfident on held-out cells."""
-        return self.calibration.temperature
+        return self.calibration.temperature * (1 if self.guarantee is None else self.guarantee.temperature)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -83,7 +89,25 @@ class Annotator:
         A row a threshold, from strict to lenient: the share `accepted`, the `error` among those, its 90%
         `error_upper_bound`, their number `n`, and whether it is the threshold `in_use` at the model's rates.
         """
-        return self.calibration.operating_points(self.rates, self.tree.index(level))
+        return (self.guarantee or self.calibration).operating_points(self.rates, self.tree.index(level))
+
+    def class_report(self) -> pd.DataFrame:
+        """Show how well each type was labelled in the held-out cells, or in those of :func:`uqt.tl.calibrate`.
+
+        Returns
+        -------
+        A row a type.
+
+        `n_reference`, `n_held_out`
+            Its cells in the reference, and among those scored.
+        `recall`, `precision`
+            The share of its cells that got its label, and of the cells with its label that are of it.
+        `threshold`, `n_confident`, `confident_error`
+            The confidence that its label needs, how many cells were confident with it, and the share of them wrong.
+        `confused_with`
+            The labels that its cells most often got instead.
+        """
+        return class_report(self.guarantee or self.calibration, self.rates, self.tree, self.support.class_sizes)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which :func:`uqt.load` reads on any machine and in any later release.

@@ -1,4 +1,4 @@
-"""What held-out cells showed, and the thresholds and decisions that follow from it."""
+"""What held-out cells showed, and the thresholds that follow from it."""
 
 from dataclasses import asdict, dataclass, field, replace
 from numbers import Real
@@ -6,11 +6,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
-from uqt._annotator.scores import Decisions, Level, Scores
-from uqt._messages import warn
+from uqt._annotator.scores import Scores
+from uqt._messages import listing, warn
 from uqt._part import Part, learnt
-from uqt._schema import STATUSES, LabelTree
+from uqt._schema import LabelTree
 from uqt._uncertainty import acceptance, conformal
 from uqt._uncertainty.temperature import fit_temperature
 from uqt.exceptions import CalibrationWarning
@@ -42,10 +43,10 @@ class Rates(Part):
 
 
 class Thresholds(NamedTuple):
-    """The cuts that turn scores into a status and a set."""
+    """The cuts that turn scores into a status and a set. An array has one value, or one for each label."""
 
-    confidence: list[float]  # accepted from here up, at each level of the labels
-    set_probability: float  # in the set from here up
+    confidence: list[np.ndarray]  # accepted from here up, at each level of the labels
+    set_probability: np.ndarray  # in the set from here up
     novelty: float  # novel above this
 
 
@@ -62,13 +63,20 @@ class Calibration(Part):
 
     kind = "held_out"
     stored_keys = (
-        *("temperature", "smoothing_begins", "smoothing_full", "smoothing"),
+        *("temperature", "smoothing_begins", "smoothing_full", "smoothing", "per_label", "adapted"),
         *("truth", "predicted", "correct", "confidence", "truth_proba", "novelty", "novelty_null"),
         *("grid", "risk", "late_start", "confidence_margin", "set_margin", "beyond_reference"),
     )
 
-    #: The most held-out cells that are kept, and the most logits that the temperature is fitted on.
+    #: Whether the rates are kept for each label, and not only over all cells.
+    per_label: bool = False
+    #: Whether the cells were scored with `adapt=True`.
+    adapted: bool = False
+
+    #: The most held-out cells that are kept, without and with `per_label`, and the most logits that the temperature is
+    #: fitted on.
     most_cells: int = 20_000
+    most_cells_per_label: int = 200_000
     most_logits: int = 1_500_000
     #: Of labelled query cells, this share sets the temperature and the rest set the thresholds.
     scaling_share: float = 0.2
@@ -125,24 +133,34 @@ class Calibration(Part):
             truth=y.astype(np.int16),
             predicted=predicted,
             correct=predicted == [tree.ancestors(level)[y] for level in range(len(levels))],
-            confidence=np.array([proba.max(1) for proba in levels]),
+            # No threshold accepts a cell that is barred.
+            confidence=np.where(scores.eligible, [proba.max(1) for proba in levels], np.float32(-1)),
             truth_proba=scores.proba[np.arange(len(y)), y],
             novelty=scores.novelty,
             novelty_null=np.sort(scores.novelty),
         )
 
-    def novelty_smoothing(self, novelty: np.ndarray) -> np.ndarray:
-        """The share of each cell's probability that is spread over all classes."""
+    def smooth(self, proba: np.ndarray, novelty: np.ndarray) -> np.ndarray:
+        """Spread part of a novel cell's probability over all classes, in place. No label changes."""
         beyond = (novelty - self.smoothing_begins) / (self.smoothing_full - self.smoothing_begins)
-        return beyond.clip(0, 1) * self.smoothing
+        share = (beyond[far := beyond > 0].clip(max=1) * self.smoothing)[:, None]
+        proba[far] += share * (1 / proba.shape[1] - proba[far])
+        return proba
 
-    def thresholds(self, rates: Rates) -> Thresholds:
+    def rescaled(self, scores: Scores) -> Scores:
+        """Apply the temperature to finished probabilities, as a calibration on query cells does."""
+        proba = softmax(np.log(scores.proba.clip(1e-30)) / np.float32(self.temperature), axis=1)
+        return scores._replace(proba=proba)
+
+    def thresholds(self, rates: Rates, tree: LabelTree) -> Thresholds:
         """Find the thresholds that keep `rates` on the held-out cells."""
+        pooled = conformal.set_threshold(self.truth_proba, rates.coverage)
+        sets = np.full(len(tree.paths[-1]) if self.per_label else 1, pooled)
+        for label in np.flatnonzero(self._enough_for_coverage(rates, tree)) if self.per_label else ():
+            sets[label] = conformal.set_threshold(self.truth_proba[self.truth == label], rates.coverage)
         return Thresholds(
-            confidence=[self._confidence_threshold(rates, level) for level in range(len(self.confidence))],
-            set_probability=min(
-                conformal.set_threshold(self.truth_proba, rates.coverage), self.set_margin * (1 - rates.coverage)
-            ),
+            confidence=[self._confidence_thresholds(rates, tree, level) for level in range(len(tree.levels))],
+            set_probability=sets.clip(max=self.set_margin * (1 - rates.coverage)),
             novelty=self.novelty_threshold(rates.novelty_rate),
         )
 
@@ -151,64 +169,76 @@ class Calibration(Part):
         critical = conformal.critical_score(self.novelty_null, rate)
         return float(self.beyond_reference * self.novelty_null[-1]) if critical is None else critical
 
-    def decide(
-        self, scores: Scores, eligible: np.ndarray, thresholds: Thresholds, tree: LabelTree, level: int
-    ) -> Decisions:
-        """Label cells, with their status set at `level`. Only `eligible` cells can be confident."""
-        novel, levels = scores.novelty > np.float64(thresholds.novelty), []
-        for i, threshold in enumerate(thresholds.confidence):
-            proba = tree.sum_up(scores.proba, i)
-            label = proba.argmax(1).astype(np.int16)
-            confidence = np.take_along_axis(proba, label[:, None], 1)[:, 0]
-            levels.append(Level(label, confidence, eligible & ~novel & (confidence >= np.float64(threshold))))
-        others = scores.proba.copy()
-        np.put_along_axis(others, label[:, None], -1, 1)
-        codes = [STATUSES.index(status) for status in ("novel", "confident", "ambiguous")]
-        return Decisions(
-            scores,
-            eligible,
-            levels,
-            runner_up=others.argmax(1).astype(np.int16),
-            novelty_pvalue=conformal.pvalues(scores.novelty, self.novelty_null),
-            status=np.select([novel, levels[level].accepted], codes[:2], codes[2]).astype(np.int8),
-            set=conformal.prediction_sets(scores.proba, thresholds.set_probability),
-        )
+    @property
+    def utter_novelty(self) -> float:
+        """A novelty that is beyond every threshold."""
+        return 2 * self.beyond_reference * float(self.novelty_null.max(initial=1))
 
     def operating_points(self, rates: Rates, level: int) -> pd.DataFrame:
-        """Tabulate what each confidence threshold would accept, and mark the one in use."""
-        in_use = self._confidence_threshold(rates, level)
+        """Tabulate what each confidence threshold would accept over all labels, and mark the one in use."""
+        familiar = self.familiar(rates)
+        in_use = np.inf if self.per_label else self._confidence_threshold(rates, level, familiar)
         grid = np.union1d(self.grid, [in_use] if np.isfinite(in_use) else [])[::-1]
-        points = acceptance.operating_points(*self._familiar(rates, level), grid, self.risk)
+        points = acceptance.operating_points(
+            self.confidence[level, familiar], self.correct[level, familiar], grid, self.risk
+        )
         return points.assign(in_use=grid == in_use)
 
-    def warn_if_nothing_is_accepted(self, rates: Rates, level: int, unit: str) -> None:
-        """Explain a result in which no cell can be confident."""
-        if np.isfinite(self._confidence_threshold(rates, level)):
-            return
-        confidence, correct = self._familiar(rates, level)
-        needed = acceptance.cells_needed(rates.error_rate, self.risk)
-        if len(confidence) < needed:
-            cause = f"that takes at least {needed} held-out {unit}s, and there are {len(confidence)}. Label more"
-        else:
-            surest = correct[confidence >= np.median(confidence)]
-            cause = (
-                f"{1 - correct.mean():.1%} of the {len(correct)} held-out {unit}s were labelled wrongly, and "
-                f"{1 - surest.mean():.1%} of the more confident half, which does not show so low a rate. They may "
-                "be too few or mislabelled, or the classes may overlap. Check or merge the labels"
-            )
-        warn(
-            CalibrationWarning,
-            f"No {unit} can be confident at error_rate={rates.error_rate}: {cause}, or raise error_rate.",
-        )
+    def familiar(self, rates: Rates) -> np.ndarray:
+        """Which held-out cells are not novel."""
+        return self.novelty <= self.novelty_threshold(rates.novelty_rate)
 
-    def _confidence_threshold(self, rates: Rates, level: int) -> float:
+    def warn_of_rates_out_of_reach(self, rates: Rates, tree: LabelTree, level: int, unit: str) -> None:
+        """Explain a result in which no cell can be confident, or none of some labels."""
+        reached, familiar = np.isfinite(self._confidence_thresholds(rates, tree, level)), self.familiar(rates)
+        needed = acceptance.cells_needed(rates.error_rate, self.risk)
+        if self.per_label:
+            labels = np.array(tree.nodes(level), object)
+            few = np.bincount(self.predicted[level, familiar], minlength=len(labels)) < needed
+            uncovered = np.array(tree.paths[-1], object)[~self._enough_for_coverage(rates, tree)]
+            causes = [
+                (
+                    labels[few],
+                    f"have under the {needed} held-out {unit}s that error_rate takes, and are never confident",
+                ),
+                (labels[~few & ~reached], "were too often given wrongly, and are never confident"),
+                (uncovered, f"have too few {unit}s for a coverage of their own, and share that of all"),
+            ]
+            if said := " ".join(f"The labels {listing(names)} {cause}." for names, cause in causes if len(names)):
+                warn(
+                    CalibrationWarning,
+                    f"{said} Label more {unit}s, merge types, relax the rates or do without per_label.",
+                )
+        elif not reached.any():
+            confidence, correct = self.confidence[level, familiar], self.correct[level, familiar]
+            if len(confidence) < needed:
+                cause = f"that takes at least {needed} held-out {unit}s, and there are {len(confidence)}. Label more"
+            else:
+                surest = correct[confidence >= np.median(confidence)]
+                cause = (
+                    f"{1 - correct.mean():.1%} of the {len(correct)} held-out {unit}s were labelled wrongly, and "
+                    f"{1 - surest.mean():.1%} of the more confident half, which does not show so low a rate. They may "
+                    "be too few or mislabelled, or the classes may overlap. Check or merge the labels"
+                )
+            warn(
+                CalibrationWarning,
+                f"No {unit} can be confident at error_rate={rates.error_rate}: {cause}, or raise error_rate.",
+            )
+
+    def _enough_for_coverage(self, rates: Rates, tree: LabelTree) -> np.ndarray:
+        return (np.bincount(self.truth, minlength=len(tree.paths[-1])) + 1) * (1 - rates.coverage) >= 1 - 1e-9
+
+    def _confidence_thresholds(self, rates: Rates, tree: LabelTree, level: int) -> np.ndarray:
+        familiar = self.familiar(rates)
+        labels = range(len(tree.nodes(level)))
+        groups = (familiar & (self.predicted[level] == label) for label in labels) if self.per_label else [familiar]
+        return np.array([self._confidence_threshold(rates, level, cells) for cells in groups])
+
+    def _confidence_threshold(self, rates: Rates, level: int, cells: np.ndarray) -> float:
+        if cells.sum() < (needed := acceptance.cells_needed(rates.error_rate, self.risk)):
+            return np.inf
         floor = max(0.0, round(1 - self.confidence_margin * rates.error_rate, 12))
         grid = np.append(self.grid[self.grid > floor], floor)
-        points = acceptance.operating_points(*self._familiar(rates, level), grid, self.risk)
-        needed = acceptance.cells_needed(rates.error_rate, self.risk)
+        points = acceptance.operating_points(self.confidence[level, cells], self.correct[level, cells], grid, self.risk)
         start = max(needed, min(self.late_start * needed, points["n"].max() // 2))
         return acceptance.last_safe_threshold(points, rates.error_rate, start)
-
-    def _familiar(self, rates: Rates, level: int) -> tuple[np.ndarray, np.ndarray]:
-        familiar = self.novelty <= self.novelty_threshold(rates.novelty_rate)
-        return self.confidence[level, familiar], self.correct[level, familiar]

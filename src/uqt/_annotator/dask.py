@@ -17,31 +17,33 @@ Columns = dict[str, np.ndarray]
 
 
 def fill_lazily(run: Run, results: Results, matrix: Matrix, batches: np.ndarray) -> dict[int, BatchPlan]:
-    """Compute the results that have one value a cell in one pass, and leave probabilities and sets lazy."""
-    plans = _plan(run, matrix, batches) if run.options.adapt else {}
+    """Compute the results that have one value a cell in one pass, and leave those of lazy features' classes lazy."""
+    plans = plan_lazily(run, matrix, batches) if run.options.adapt else {}
     shared = dask.delayed((run, plans), traverse=False)  # one node of the graph, however many blocks use it
     blocks = list(matrix.delayed_blocks())
     tasks = [dask.delayed(_annotate_block)(shared, block, batches[span]) for span, block in blocks]
     try:
-        parts = dask.compute(*map(dask.delayed(_without_matrices), tasks))
+        parts = dask.compute(*map(dask.delayed(_without_matrices), tasks) if matrix.is_lazy else tasks)
     except ValueError:
         # A worker knows only its own block, and whichever fails first. Reading in order names the first bad cell.
         for chunk in matrix.chunks(np.arange(matrix.shape[0])):
             run.predictor.transform(matrix, chunk)
         raise
     columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-    for name, dtype in MATRICES.items() if results.keep_probabilities else ():
+    for name, dtype in MATRICES.items() if results.keep_probabilities and matrix.is_lazy else ():
         shapes = [(span.stop - span.start, len(run.model.classes_)) for span, _ in blocks]
         pieces = zip([dask.delayed(getitem)(task, name) for task in tasks], shapes, strict=True)
         columns[name] = da.concatenate([da.from_delayed(piece, shape, dtype) for piece, shape in pieces])
     earlier = np.flatnonzero(results.done)
     for name, values in results.columns.items():
-        columns[name][earlier] = values[earlier]
-    results.columns = columns
+        if name in columns:
+            columns[name][earlier] = values[earlier]
+    results.columns |= columns
     return plans
 
 
-def _plan(run: Run, matrix: Matrix, batches: np.ndarray) -> dict[int, BatchPlan]:
+def plan_lazily(run: Run, matrix: Matrix, batches: np.ndarray) -> dict[int, BatchPlan]:
+    """Adapt to all batches, after one pass for their samples."""
     if not (members := members_by_batch(batches)):
         return {}
     samples = [spread_out(positions, ADAPTER.sample_size) for positions in members.values()]

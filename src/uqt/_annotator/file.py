@@ -16,7 +16,9 @@ from safetensors.numpy import save
 from uqt._annotator import format_1
 from uqt._annotator.calibration import Calibration, Rates
 from uqt._annotator.novelty import Novelty
+from uqt._annotator.support import Support
 from uqt._features import FEATURES
+from uqt._features.profiles import Profiles
 from uqt._files import replacing
 from uqt._part import Part, UnknownContentError, check_keys
 from uqt._schema import LabelTree
@@ -35,9 +37,13 @@ PARTS: dict[str, Mapping[str, type[Part]]] = {
     "classifier": METHODS,
     "novelty": {Novelty.kind: Novelty},
     "calibration": {Calibration.kind: Calibration},
+    "support": {Support.kind: Support},
     "tree": {LabelTree.kind: LabelTree},
     "rates": {Rates.kind: Rates},
+    "profiles": {Profiles.kind: Profiles},
+    "guarantee": {Calibration.kind: Calibration},
 }
+_OPTIONAL = ("profiles", "guarantee")
 
 Arrays = dict[str, np.ndarray]
 
@@ -111,7 +117,8 @@ def _take_apart(model: Annotator) -> tuple[dict[str, Any], Arrays]:
     parts: dict[str, Any] = {}
     arrays: Arrays = {}
     for name in PARTS:
-        part = getattr(model, name)
+        if (part := getattr(model, name)) is None:
+            continue
         stored = part.stored()
         own = [key for key, value in stored.items() if isinstance(value, np.ndarray)]
         values = {key: value for key, value in stored.items() if key not in own}
@@ -123,7 +130,7 @@ def _take_apart(model: Annotator) -> tuple[dict[str, Any], Arrays]:
 def _assemble(entries: Mapping[str, Any], arrays: Arrays) -> dict[str, Part]:
     if unknown := [name for name in entries if name not in PARTS]:
         raise UnknownContentError(f"the unknown part {unknown[0]!r}")
-    check_keys(entries, tuple(PARTS))
+    check_keys(entries, tuple(name for name in PARTS if name in entries or name not in _OPTIONAL))
     check_keys(arrays, tuple(f"{name}/{key}" for name, entry in entries.items() for key in entry["arrays"]))
     parts = {}
     for name, entry in entries.items():

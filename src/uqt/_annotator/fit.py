@@ -8,17 +8,21 @@ import numpy as np
 from sklearn.base import clone
 
 from uqt._annotator.annotator import Annotator
-from uqt._annotator.calibration import Calibration, Rates
+from uqt._annotator.calibration import Calibration
 from uqt._annotator.novelty import Novelty
-from uqt._annotator.predict import Predictor
+from uqt._annotator.predict import Cells, Predictor
 from uqt._annotator.results import Results
 from uqt._annotator.run import Options, Run, annotate
 from uqt._annotator.scores import Scores
+from uqt._annotator.support import Support
+from uqt._features.gene_space import GeneSpace, NoCountsError
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor
-from uqt._messages import track
+from uqt._features.profiles import GeneEvidence, Profiles
+from uqt._messages import listing, logger, track, warn
 from uqt._schema import REFERENCE, SPLITS, LabelTree
 from uqt._uncertainty.folds import assign_folds
+from uqt.exceptions import TrainingWarning
 from uqt.models import Classifier
 
 
@@ -47,6 +51,7 @@ class Trainer:
     tree: LabelTree
     origin: dict[str, Any]
     calibrated: bool
+    per_label: bool
     options: Options
 
     #: A cheap method is fitted once without each of this many folds, and then on all cells.
@@ -59,10 +64,11 @@ class Trainer:
     ) -> tuple[Annotator, Results]:
         """Learn from the cells whose class `y` is not negative, and annotate all cells."""
         reference = Labelled(np.flatnonzero(y >= 0), y[y >= 0])
-        fetched, everyone = matrix.fetched(reference.positions), np.arange(len(reference.y))
+        # Of the reference's gene view only a sample is ever read.
+        fetched, everyone = replace(matrix, gene_view=None).fetched(reference.positions), np.arange(len(reference.y))
         held_out = self._held_out(reference.y, batches[reference.positions], rng)
         stages = track(range(len(held_out) + 2))
-        train = partial(self._train, fetched, n_reference=len(everyone), rng=rng)
+        train = partial(self._train, fetched, sizes=np.bincount(reference.y), rng=rng)
 
         folds = []
         for members, _ in zip(held_out, stages, strict=False):
@@ -74,14 +80,19 @@ class Trainer:
         next(stages)
         model = replace(model, calibration=self._calibrate(folds, model, fetched, reference, rng))
 
-        results = Results(len(y), self.tree, self.options.keep_probabilities)
+        results = Results(len(y), self.options.keep_probabilities)
         split = np.where(y >= 0, SPLITS.index("train"), SPLITS.index("unlabelled")).astype(np.int8)
         for cells, without in folds:
-            Run(replace(without, calibration=model.calibration), fetched, self.options).fill(
-                results, fetched, cells.positions
-            )
+            run = Run(replace(without, calibration=model.calibration), fetched, self.options)
+            run.fill(results, fetched, cells.positions)
             split[cells.positions] = SPLITS.index("held out")
-        annotate(model, matrix, np.where(y >= 0, REFERENCE, batches), batch_names, self.options, results)
+        Run(model, fetched, self.options).fill(results, fetched, np.flatnonzero(split == SPLITS.index("train")))
+        self._warn_of_types_never_predicted(reference.y, results.columns["label"][reference.positions])
+        if (view := matrix.gene_view) is not None:
+            view = fetched if view.values is matrix.values else view
+            shared = model.features if view is fetched and isinstance(model.features, GeneSpace) else None
+            model = replace(model, profiles=_fit_profiles(view, shared, reference, folds, results))
+        annotate(Run(model, matrix, self.options), matrix, np.where(y >= 0, REFERENCE, batches), batch_names, results)
         results.columns["split"] = split
         return model, results
 
@@ -95,14 +106,17 @@ class Trainer:
         )
 
     def _train(
-        self, matrix: Matrix, cells: Labelled, classifier: Classifier, n_reference: int, rng: np.random.Generator
+        self, matrix: Matrix, cells: Labelled, classifier: Classifier, sizes: np.ndarray, rng: np.random.Generator
     ) -> Annotator:
         features, x = self.features.fit(matrix, *cells)
+        x, y = _without_empty_cells(x, cells.y)
+        n_folds = self.cross_folds if classifier.cross_fitted else self.holdout_folds
         return Annotator(
             features=features,
-            classifier=classifier.fit(x, cells.y),
-            novelty=Novelty().fit(x, cells.y, n_reference, rng),
+            classifier=classifier.fit(x, y),
+            novelty=Novelty().fit(x, y, sizes * (1 - 1 / n_folds), rng),
             calibration=Calibration(),
+            support=Support(class_sizes=sizes, counts=self.calibrated),
             tree=self.tree,
             rates=self.options.rates,
             origin=self.origin,
@@ -111,73 +125,82 @@ class Trainer:
     def _calibrate(
         self, folds: list[_Fold], model: Annotator, matrix: Matrix, reference: Labelled, rng: np.random.Generator
     ) -> Calibration:
-        calibration = Calibration()
+        calibration = Calibration(per_label=self.per_label)
         if not folds:  # every class has one cell
             predictor = Predictor.of(model, matrix, self.options.device)
-            scores = predictor.plain_scores(predictor.transform.all(matrix, reference.positions))
-            nothing = calibration.fit_thresholds(Scores(*(values[:0] for values in scores)), reference.y[:0], self.tree)
+            scores = predictor.scores(predictor.read(matrix, reference.positions))
+            nothing = calibration.fit_thresholds(scores.take(reference.y < 0), reference.y[:0], self.tree)
             return replace(nothing, novelty_null=np.sort(scores.novelty))
 
-        share = calibration.most_cells / sum(len(fold.cells.y) for fold in folds)
-        samples = []
+        most = calibration.most_cells_per_label if self.per_label else calibration.most_cells
+        share, samples = most / sum(len(fold.cells.y) for fold in folds), []
         for cells, without in folds:
             picked = cells.take(rng.permutation(len(cells.y))[: int(np.ceil(share * len(cells.y)))])
-            samples.append(_Sample.of(Predictor.of(without, matrix, self.options.device), matrix, picked))
+            predictor = Predictor.of(without, matrix, self.options.device)
+            read = predictor.read(matrix, picked.positions)
+            samples.append(_Sample(predictor, read.take(~read.empty), picked.y[~read.empty]))
         if self.calibrated:
             calibration = _fit_scaling(calibration, samples, rng)
-        return _fit_thresholds(calibration, samples)
+        scores = Scores.joined(
+            [
+                replace(predictor, model=replace(predictor.model, calibration=calibration)).scores(cells)
+                for predictor, cells, _ in samples
+            ]
+        )
+        return calibration.fit_thresholds(scores, np.concatenate([sample.y for sample in samples]), self.tree)
+
+    def _warn_of_types_never_predicted(self, y: np.ndarray, label: np.ndarray) -> None:
+        if len(never := np.setdiff1d(y, label)):
+            warn(
+                TrainingWarning,
+                f"No reference {self.features.unit} was labelled {listing(self.tree.paths[-1][i] for i in never)}, so "
+                "a query's will not be either. Such types are too small, or too like others: model.class_report() says "
+                "which. Add examples, merge them, or give a label tree.",
+            )
 
 
-def recalibrate(
-    model: Annotator, matrix: Matrix, y: np.ndarray, rates: Rates, rng: np.random.Generator, device: str | None
-) -> Annotator:
-    """Return a model calibrated on the query cells whose class `y` is not negative.
+def _without_empty_cells(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Drop cells without counts, unless a class has no others."""
+    if not (empty := np.isnan(x[:, 0])).any():
+        return x, y
+    kept = ~empty | ~np.isin(y, y[~empty])
+    return np.nan_to_num(x[kept]), y[kept]
 
-    The scaling and the thresholds use different cells, which is what makes the thresholds' guarantee hold.
-    """
-    calibration, labelled = Calibration(), Labelled(np.flatnonzero(y >= 0), y[y >= 0])
-    matrix = matrix.fetched(labelled.positions)
-    predictor = Predictor.of(model, matrix, device)
-    predictor.transform.check(matrix, labelled.positions)
-    order = rng.permutation(len(labelled.y))
-    n_scaling = min(round(calibration.scaling_share * len(order)), calibration.most_cells)
-    for_scaling, for_thresholds = (
-        _Sample.of(predictor, matrix, labelled.take(part[: calibration.most_cells]))
-        for part in np.split(order, [n_scaling])
-    )
-    calibration = _fit_thresholds(_fit_scaling(calibration, [for_scaling], rng), [for_thresholds])
-    calibration.warn_if_nothing_is_accepted(rates, model.tree.index(None), model.features.unit)
-    origin = model.origin | {"n_calibration_rows": n_scaling + len(for_thresholds.y)}
-    return replace(model, rates=rates, origin=origin, calibration=calibration)
+
+def _fit_profiles(
+    genes: Matrix, shared: GeneSpace | None, reference: Labelled, folds: list[_Fold], results: Results
+) -> Profiles | None:
+    """Sum up a sample of each type, and learn how far held-out cells stray from the type that they were given."""
+    sizes, sample = np.bincount(reference.y), reference.take(Profiles().sample(reference.y))
+    genes = genes.fetched(sample.positions)
+    try:
+        space, x = Profiles().fit_genes(genes, sample.positions, strict=False, like=shared)
+    except NoCountsError:
+        logger.info("The labelled cells have no counts in %s, so their genes are not used.", genes.place)
+        return None
+    misfits = np.full((len(sample.y), 2), np.nan)
+    for fold in folds:
+        held_out = np.isin(sample.positions, fold.cells.positions)
+        without = GeneEvidence(space.fit(x[~held_out], sample.y[~held_out], sizes), np.arange(x.shape[1]))
+        misfits[held_out] = without.misfits(x[held_out], results.columns["label"][sample.positions[held_out]])
+    return space.fit(x, sample.y, sizes).fit_scale(results.columns["novelty"][sample.positions], misfits).compact()
 
 
 class _Sample(NamedTuple):
     """Labelled cells, as a predictor that never saw them takes them."""
 
     predictor: Predictor
-    x: np.ndarray
+    cells: Cells
     y: np.ndarray
-
-    @classmethod
-    def of(cls, predictor: Predictor, matrix: Matrix, cells: Labelled) -> "_Sample":
-        return cls(predictor, predictor.transform.all(matrix, cells.positions), cells.y)
 
 
 def _fit_scaling(calibration: Calibration, samples: list[_Sample], rng: np.random.Generator) -> Calibration:
-    n_cells = max(1000, calibration.most_logits // samples[0].predictor.logits_per_cell)
+    first = samples[0].predictor
+    n_cells = max(1000, calibration.most_logits // (first.n_draws * len(first.model.classes_)))
     share, logits, y = n_cells / sum(len(sample.y) for sample in samples), [], []
-    for predictor, x, classes in samples:
-        few = rng.permutation(len(x))[: int(np.ceil(share * len(x)))]
-        logits.append(predictor.logits(x[few]) * predictor.transform.completeness)
+    for predictor, cells, classes in samples:
+        few = rng.permutation(len(classes))[: int(np.ceil(share * len(classes)))]
+        logits.append(predictor.logits(cells.x[few]) * predictor.transform.completeness)
         y.append(classes[few])
-    novelty = np.concatenate([predictor.novelty(x) for predictor, x, _ in samples])
+    novelty = np.concatenate([predictor.novelty(cells.x) for predictor, cells, _ in samples])
     return calibration.fit_scaling(np.concatenate(logits), np.concatenate(y), novelty)
-
-
-def _fit_thresholds(calibration: Calibration, samples: list[_Sample]) -> Calibration:
-    scores = [
-        replace(predictor, model=replace(predictor.model, calibration=calibration)).plain_scores(x)
-        for predictor, x, _ in samples
-    ]
-    y = np.concatenate([sample.y for sample in samples])
-    return calibration.fit_thresholds(Scores.joined(scores), y, samples[0].predictor.model.tree)

@@ -17,6 +17,7 @@ _EXPRESSION = {
     "most_spreads": 100.0,
     "least_shared": 0.5,
 }
+_EMBEDDING = {"names": [], "loading_genes": [], "loadings": np.empty((0, 0), np.float32)}
 _METHODS: dict[str, dict[str, Any]] = {
     "robust_ensemble": {
         "vote_power": 3.0,
@@ -35,6 +36,8 @@ _CALIBRATION = {
     "confidence_margin": 4.0,
     "set_margin": 2.0,
     "beyond_reference": 1.5,
+    "per_label": False,
+    "adapted": False,
 }
 
 
@@ -50,6 +53,14 @@ def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple
 
     method, features = description["method"], description["origin"]["features"]
     shape = {"n_features": description["n_features"], "n_classes": len(old["tree"]["paths"][-1])}
+    # The types' sizes were not kept, so each gets an equal share.
+    sizes = np.full(shape["n_classes"], description["origin"]["n_rows"] // shape["n_classes"])
+    support = {
+        "class_sizes": sizes,
+        "counts": old["calibration"]["scaling"][1] is not None,
+        "cell_weight": 0.5,
+        "novelty_power": 1.5,
+    }
     new = {
         "features": (features, _features(features, old["space"])),
         "classifier": (
@@ -58,6 +69,7 @@ def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple
         ),
         "novelty": ("prototype_distance", old["novelty"] | _NOVELTY),
         "calibration": ("held_out", _calibration(old["calibration"])),
+        "support": ("dirichlet", support),
         "tree": ("label_tree", old["tree"]),
         "rates": ("rates", description["rates"]),
     }
@@ -70,7 +82,7 @@ def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple
 
 
 def _features(kind: str, old: dict[str, Any]) -> dict[str, Any]:
-    return old | _EXPRESSION | {"scale": _SCALES[old["scale"]]} if kind == "expression" else old
+    return old | _EXPRESSION | {"scale": _SCALES[old["scale"]]} if kind == "expression" else old | _EMBEDDING
 
 
 def _calibration(old: dict[str, Any]) -> dict[str, Any]:

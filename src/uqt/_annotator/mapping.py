@@ -29,8 +29,10 @@ class MappingRules:
     novelty_rate: float = 0.05
     #: and sure if it is not, and has this confidence.
     sure_confidence: float = 0.8
-    #: Failed: nearly all cells are novel,
+    #: Failed: nearly all cells are novel, unless they still fall clearly into several types and a quarter are within
+    #: this many times the threshold, as deep cells from another protocol are,
     lost_novel: float = 0.85
+    lost_distance: float = 1.7
     #: or some are, and hardly any is sure. Few sure cells alone may be only a batch sorted for hard types,
     unsure_novel: float = 0.15
     unsure_sure: float = 0.15
@@ -43,11 +45,14 @@ class MappingRules:
     #: A batch is mixed if its labels spread over this many types, or over this share of all types.
     mixed_types: float = 3.0
     mixed_share: float = 0.8
+    varied_types: float = 2.0
 
     def assess(
         self, labels: np.ndarray, confidence: np.ndarray, novelty: np.ndarray, n: int, model: Annotator
     ) -> MappingQuality:
         """Rate a batch of `n` cells by the uncorrected scores of all or some of them."""
+        if not len(labels):
+            return MappingQuality("too few cells", n, 1.0, 0.0, np.nan)
         calibration = model.calibration
         threshold = calibration.novelty_threshold(self.novelty_rate)
         novel = float(np.mean(novelty > threshold))
@@ -55,11 +60,18 @@ class MappingRules:
         held_out = (calibration.novelty <= threshold) & (calibration.confidence[-1] >= self.sure_confidence)
         usual = float(held_out.sum() / max(len(held_out), 1))
 
-        lost = novel > self.lost_novel or (novel > self.unsure_novel and sure < self.unsure_sure * usual)
+        is_mixed = self.is_mixed(labels, len(model.classes_))
+        if novel > self.lost_novel:
+            is_clear = np.mean(confidence >= self.sure_confidence) >= self.shifted_sure * usual
+            lost = not (
+                self.is_varied(labels) and is_clear and np.quantile(novelty, 0.25) < self.lost_distance * threshold
+            )
+        else:
+            lost = novel > self.unsure_novel and sure < self.unsure_sure * usual
         collapsed = novel > self.collapsed_novel and sure < self.collapsed_sure * usual
         if n < self.least_cells:
             verdict = "too few cells"
-        elif lost or (collapsed and not self.is_mixed(labels, len(model.classes_))):
+        elif lost or (collapsed and not is_mixed):
             verdict = "failed"
         else:
             verdict = "shifted" if novel > self.shifted_novel or sure < self.shifted_sure * usual else "ok"
@@ -68,6 +80,10 @@ class MappingRules:
     def is_mixed(self, labels: np.ndarray, n_classes: int) -> bool:
         """Whether there are enough types to tell a shift of the batch from a difference of one type."""
         return effective_classes(labels) >= min(self.mixed_types, self.mixed_share * n_classes)
+
+    def is_varied(self, labels: np.ndarray) -> bool:
+        """Whether there are too many types for all of them to be new."""
+        return effective_classes(labels) >= self.varied_types
 
 
 def effective_classes(labels: np.ndarray) -> float:

@@ -11,7 +11,14 @@ from torch.nn.functional import normalize
 
 from uqt._compute import squared_distances
 from uqt._part import Part, learnt
-from uqt._uncertainty.geometry import centre_and_scale, find_prototypes, within_class_covariance
+from uqt._uncertainty.geometry import (
+    MIN_PROTOTYPE_SIZE,
+    centre_and_scale,
+    find_prototypes,
+    members,
+    rank_within,
+    within_class_covariance,
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,11 +29,9 @@ class Novelty(Part):
     stored_keys = ("origin", "whitening", "prototypes", "centres", "angle_floor")
 
     most_prototypes: int = 672
-    #: Few enough prototypes for a fold to fill too, so that its scores compare with the final model's.
-    cells_per_prototype: int = 11
+    cells_per_prototype: int = 8
     #: The nearest prototypes of a few groups are averaged: as steady as the nearest few overall, without sorting.
     n_groups: int = 3
-    least_in_a_group: int = 10
     #: The share of the mean variance that is added to each direction's before whitening.
     shrinkage: float = 0.15
     #: In few dimensions a far cell can lie at no angle to a prototype. Its distance must still count.
@@ -37,28 +42,37 @@ class Novelty(Part):
     prototypes: np.ndarray = learnt()  # groups x prototypes x dimensions, whitened
     centres: np.ndarray = learnt()  # classes x features; NaN for a class without a prototype
 
-    def fit(self, x: np.ndarray, y: np.ndarray, n_reference: int, rng: np.random.Generator) -> Self:
-        """Describe cells of the classes `y`: all `n_reference` labelled cells, or all but a fold."""
+    def fit(self, x: np.ndarray, y: np.ndarray, fold_sizes: np.ndarray, rng: np.random.Generator) -> Self:
+        """Describe cells of the classes `y`, using as many of each as a calibration fold has to train on.
+
+        With more, the final model would fit new cells better than the folds fitted theirs. In hundreds of dimensions
+        that alone would move every p-value.
+        """
+        order = rng.permutation(len(y))
+        kept = np.sort(order[rank_within(y[order]) < np.maximum(fold_sizes, MIN_PROTOTYPE_SIZE)[y[order]]])
         centre, scale = centre_and_scale(x)
-        x = (x - centre) / scale
+        x, y = (x[kept] - centre) / scale, y[kept]
         variances, axes = np.linalg.eigh(within_class_covariance(x, y))
         whitening = axes / np.sqrt(variances.clip(0) + self.shrinkage * variances.mean() + 1e-6)
-        budget = min(self.most_prototypes, n_reference // self.cells_per_prototype)
+        budget = min(self.most_prototypes, int(fold_sizes.sum() / self.cells_per_prototype))
         prototypes = find_prototypes(x, y, int(y.max()) + 1, budget, rng)
         # Angles are seen from the prototypes' mean, which one abundant class sways less than the cells' mean.
         origin = prototypes.centres.mean(0)
         sizes = prototypes.counts.sum(0)[:, None]
         class_centres = prototypes.counts.T @ prototypes.centres / np.where(sizes > 0, sizes, np.nan)
-        n_groups = np.clip(len(prototypes.centres) // self.least_in_a_group, 1, self.n_groups)
-        shape = (math.ceil(len(prototypes.centres) / n_groups), n_groups, x.shape[1])
-        groups = np.resize((prototypes.centres - origin) @ whitening, shape)
+        groups = (prototypes.centres[self._groups(prototypes.counts.argmax(1))] - origin) @ whitening
         return replace(
             self,
             origin=centre + scale * origin,
             whitening=(whitening / scale).astype(np.float32),
-            prototypes=np.ascontiguousarray(groups.swapaxes(0, 1), np.float32),
+            prototypes=groups.astype(np.float32),
             centres=(centre + scale * class_centres).astype(np.float32),
         )
+
+    def _groups(self, classes: np.ndarray) -> np.ndarray:
+        """Deal prototypes to the groups. A small class's are repeated, or its cells would be far from some group."""
+        dealt = np.concatenate([np.resize(own, max(len(own), self.n_groups)) for own in members(classes)])
+        return np.resize(dealt, (math.ceil(len(dealt) / self.n_groups), self.n_groups)).T
 
     def whiten(self, x: np.ndarray) -> np.ndarray:
         """Move cells into the space where classes are round."""

@@ -1,4 +1,4 @@
-"""A cell's way from its stored values to its label and status."""
+"""A cell's way from its stored values to its scores."""
 
 from __future__ import annotations
 
@@ -9,25 +9,38 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
+from scipy import sparse
 
 from uqt._annotator.annotator import Annotator
-from uqt._annotator.calibration import Thresholds
-from uqt._annotator.scores import Decisions, Scores
+from uqt._annotator.scores import Scores
 from uqt._compute import map_blocks, resolve_device
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Transform
-from uqt._uncertainty.decomposition import decompose, smooth
-from uqt.models._base import logits_per_row
+from uqt._features.profiles import GeneView
+from uqt._schema import NO_REASON
+from uqt._uncertainty.decomposition import sum_up
 
 if TYPE_CHECKING:
     from uqt._annotator.adapt import Adaptation
+
+
+class Cells(NamedTuple):
+    """Some cells, as the model reads them."""
+
+    x: np.ndarray  # features
+    empty: np.ndarray  # whether a cell has no counts, and so no features
+    genes: sparse.csr_array | None  # log-normalised, if there are profiles to hold them against
+
+    def take(self, which: np.ndarray) -> Cells:
+        """Keep some."""
+        return Cells(self.x[which], self.empty[which], None if self.genes is None else self.genes[which])
 
 
 class _OnDevice(NamedTuple):
     device: torch.device
     draw: Callable[[torch.Tensor], torch.Tensor]
     novelty: Callable[[torch.Tensor], torch.Tensor]
-    logits_per_cell: int
+    n_draws: int
 
 
 @dataclass(eq=False)
@@ -36,36 +49,47 @@ class Predictor:
 
     model: Annotator
     transform: Transform
+    genes: GeneView | None
     device: str | None
 
     @classmethod
     def of(cls, model: Annotator, matrix: Matrix, device: str | None) -> Predictor:
-        """Match a model to a matrix's columns."""
-        return cls(model, model.features.transform_for(matrix), device)
+        """Match a model to a matrix's columns, and to those of its gene view."""
+        transform, profiles, view = model.features.transform_for(matrix), model.profiles, matrix.gene_view
+        return cls(model, transform, None if profiles is None or view is None else GeneView(profiles, view), device)
 
-    def predict(
-        self,
-        matrix: Matrix,
-        positions: np.ndarray,
-        thresholds: Thresholds,
-        level: int,
-        adaptation: Adaptation | None = None,
-    ) -> Decisions:
-        """Take a chunk of cells the whole way. With an `adaptation`, they are of its batch."""
-        calibration = self.model.calibration
-        x = self.transform(matrix, positions)
-        novelty = self.novelty(x)
-        if adaptation is None:
-            scores = self.scores(x, novelty, calibration.novelty_smoothing(novelty))
-            eligible = np.ones(len(x), bool)
+    def read(self, matrix: Matrix, positions: np.ndarray) -> Cells:
+        """Read the cells at increasing positions."""
+        if self.genes is None or matrix.gene_view is None:
+            x, genes = self.transform.all(matrix, positions), None
         else:
-            was_familiar = novelty <= np.float64(thresholds.novelty)
-            x = x - adaptation.shift
-            novelty = self.novelty(x)
-            nearby = adaptation.neighbourhood(x)
-            scores = self.scores(x, novelty, adaptation.novelty_smoothing(novelty), adaptation.blend, nearby.proba)
-            eligible = was_familiar & (nearby.novelty <= adaptation.nearby_novelty_threshold)
-        return calibration.decide(scores, eligible, thresholds, self.model.tree, level)
+            x, genes = self.transform.with_genes(matrix, positions, self.genes.read)
+        x[empty := np.isnan(x[:, 0])] = self.model.novelty.origin
+        return Cells(x, empty, genes)
+
+    def scores(self, cells: Cells, adaptation: Adaptation | None = None) -> Scores:
+        """Take cells the whole way. With an `adaptation`, they are of its batch."""
+        calibration = self.model.calibration
+        x = cells.x if adaptation is None else cells.x - adaptation.shift
+        proba, disagreement, feature_novelty = self.classify(x)
+        novelty = feature_novelty = np.where(cells.empty, np.float32(calibration.utter_novelty), feature_novelty)
+        if self.genes is not None and cells.genes is not None:
+            novelty = self.genes.novelty(novelty, cells.genes, proba.argmax(1))
+        if adaptation is not None:
+            novelty = novelty / adaptation.novelty_excess
+        proba = calibration.smooth(proba, novelty)
+        scores = Scores(proba, disagreement, novelty, feature_novelty, np.full(len(x), NO_REASON, np.int8))
+        if adaptation is not None:
+            scores = adaptation.among_neighbours(scores, cells, self)
+        return scores.barred(cells.empty, "no counts")
+
+    def classify(self, x: np.ndarray) -> list[np.ndarray]:
+        """The mean of the classifier's calibrated draws, their disagreement, and the features' novelty."""
+
+        def classify(block: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            return *sum_up(self._ready.draw(block).div_(self.temperature).softmax(-1)), self._ready.novelty(block)
+
+        return self._map(classify, x)
 
     def novelty(self, x: np.ndarray) -> np.ndarray:
         """How unlike the reference each cell's features are."""
@@ -75,48 +99,25 @@ class Predictor:
         """Cells x draws x classes, before any temperature."""
         return self._map(lambda block: [self._ready.draw(block).transpose(0, 1)], x)[0]
 
-    def scores(
-        self,
-        x: np.ndarray,
-        novelty: np.ndarray,
-        smoothing: np.ndarray,
-        blend: Callable[..., torch.Tensor] | None = None,
-        *blended_with: np.ndarray,
-    ) -> Scores:
-        """Draw from the classifier, calibrate each draw, and sum the draws up as probabilities and uncertainties."""
-
-        def score(block: torch.Tensor, share: torch.Tensor, *others: torch.Tensor) -> tuple[torch.Tensor, ...]:
-            draws = self._ready.draw(block).div_(self.temperature).softmax(-1)
-            smooth(draws, share)
-            return decompose(draws if blend is None else blend(draws, *others))
-
-        proba, predictive, data = self._map(score, x, smoothing, *blended_with)
-        return Scores(proba, predictive, data, novelty)
-
-    def plain_scores(self, x: np.ndarray) -> Scores:
-        """The scores of cells each by itself."""
-        novelty = self.novelty(x)
-        return self.scores(x, novelty, self.model.calibration.novelty_smoothing(novelty))
-
     @property
     def temperature(self) -> float:
         """The model's temperature, raised for a query that lacks part of the evidence."""
         return self.model.calibration.temperature / self.transform.completeness
 
     @property
-    def logits_per_cell(self) -> int:
-        """Draws x classes."""
-        return self._ready.logits_per_cell
+    def n_draws(self) -> int:
+        """How many the classifier gives for each cell."""
+        return self._ready.n_draws
 
     @cached_property
     def _ready(self) -> _OnDevice:
         device, classifier = resolve_device(self.device), self.model.classifier
         draw = classifier.sampler(device)
-        size = logits_per_row(draw, classifier.n_features_in_, device)
-        return _OnDevice(device, draw, self.model.novelty.on(device), size)
+        return _OnDevice(device, draw, self.model.novelty.on(device), classifier.count_draws(draw, device))
 
-    def _map(self, function: Callable[..., Any], *arrays: np.ndarray) -> list[np.ndarray]:
-        return map_blocks(function, *arrays, device=self._ready.device, values_per_row=self.logits_per_cell)
+    def _map(self, function: Callable[..., Any], x: np.ndarray) -> list[np.ndarray]:
+        size = self.n_draws * len(self.model.classifier.classes_)
+        return map_blocks(function, x, device=self._ready.device, values_per_row=size)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_ready"}

@@ -8,14 +8,19 @@ import numpy as np
 
 from uqt._annotator.adapt import ADAPTER, BatchPlan
 from uqt._annotator.annotator import Annotator
-from uqt._annotator.calibration import Rates
+from uqt._annotator.calibration import Rates, Thresholds
+from uqt._annotator.decide import decide
 from uqt._annotator.mapping import RULES, MappingQuality
 from uqt._annotator.predict import Predictor
-from uqt._annotator.results import Results
+from uqt._annotator.results import Results, named
+from uqt._annotator.scores import Scores
 from uqt._features.matrix import Matrix, spread_out
 from uqt._messages import listing, track, warn
-from uqt._schema import MAPPING_QUALITIES, REFERENCE
-from uqt.exceptions import MappingWarning
+from uqt._schema import MAPPING_QUALITIES, NO_REASON, REASONS, REFERENCE
+from uqt._threads import in_threads
+from uqt._uncertainty import geometry
+from uqt._uncertainty.conformal import pvalues
+from uqt.exceptions import CalibrationWarning, MappingWarning
 
 
 @dataclass(frozen=True)
@@ -35,42 +40,81 @@ class Run:
     def __init__(self, model: Annotator, matrix: Matrix, options: Options) -> None:
         self.model, self.options, self.level = model, options, model.tree.index(options.level)
         self.predictor = Predictor.of(model, matrix, options.device)
-        self.thresholds = model.calibration.thresholds(options.rates)
+        guarantee = model.guarantee
+        #: The calibration on query cells, unless that was of adapted scores and these are not.
+        self.guarantee = guarantee if guarantee is not None and (options.adapt or not guarantee.adapted) else None
+        self.calibration = self.guarantee or model.calibration
+        self.thresholds = self.calibration.thresholds(options.rates, model.tree)
 
     def blank_results(self, n_cells: int) -> Results:
         """A place for the results of so many cells."""
-        return Results(n_cells, self.model.tree, self.options.keep_probabilities)
+        return Results(n_cells, self.options.keep_probabilities)
 
     def plan(self, matrix: Matrix, members: np.ndarray) -> BatchPlan:
         """Adapt to the batch of these cells."""
-        sample = spread_out(members, ADAPTER.sample_size)
-        return ADAPTER.plan(self.predictor, matrix, sample, len(members), self.options.rates, self.thresholds)
+        cells = self.predictor.read(matrix, spread_out(members, ADAPTER.sample_size))
+        plan = ADAPTER.plan(self.predictor, cells, len(members), self.options.rates, self.thresholds)
+        # Thresholds that labels have proven need no guesses added.
+        return plan._replace(thresholds=self.thresholds) if self.calibration.adapted else plan
+
+    def scores(self, matrix: Matrix, positions: np.ndarray, plan: BatchPlan | None) -> Scores:
+        """Score a chunk of cells, which are of one batch if there is a plan."""
+        scores = self.predictor.scores(self.predictor.read(matrix, positions), plan and plan.adaptation)
+        return scores.barred(plan is not None and plan.quality.verdict == "failed", "failed mapping")
 
     def fill(self, results: Results, matrix: Matrix, positions: np.ndarray, plan: BatchPlan | None = None) -> None:
-        """Annotate the cells at increasing `positions`, which are of one batch if there is a plan."""
-        thresholds, adaptation = (self.thresholds, None) if plan is None else (plan.thresholds, plan.adaptation)
-        for chunk in track(matrix.chunks(positions)):
-            results.put(chunk, self.predictor.predict(matrix, chunk, thresholds, self.level, adaptation))
+        """Annotate the cells at increasing `positions`."""
+        thresholds, stays_sparse = plan.thresholds if plan else self.thresholds, self.predictor.transform.stays_sparse
+        chunks = matrix.chunks(positions, stays_sparse)
+        each = in_threads if stays_sparse or matrix.gene_view is not None else map
+        done = each(lambda chunk: self._results(self.scores(matrix, chunk, plan), thresholds), chunks)
+        for chunk, columns in zip(track(chunks), done, strict=True):
+            results.put(chunk, columns)
+
+    def decide_again(self, results: Results, positions: np.ndarray, kept: Mapping[str, np.ndarray]) -> None:
+        """Give cells that keep their probabilities, novelty and uncertainties a status at these rates."""
+        if len(positions):
+            novelty, blank = kept["novelty"], np.zeros(len(positions), np.float32)
+            scores = Scores(kept["proba"], blank, novelty, novelty, np.full(len(positions), NO_REASON, np.int8))
+            scores = scores.barred(novelty == np.float32(self.model.calibration.utter_novelty), "no counts")
+            results.put(positions, self._results(scores, self.thresholds) | dict(kept))
+
+    def _results(self, scores: Scores, thresholds: Thresholds) -> dict[str, np.ndarray]:
+        model, final = self.model, scores if self.guarantee is None else self.guarantee.rescaled(scores)
+        decisions = decide(final, thresholds, self.calibration.novelty_null, model.tree, self.level)
+        pvalue = (
+            decisions.novelty_pvalue if final is scores else pvalues(scores.novelty, model.calibration.novelty_null)
+        )
+        predictive, data = model.support.split(
+            final.proba, scores.disagreement, pvalue, self.predictor.n_draws, self.options.device
+        )
+        return named(decisions, model.tree) | {
+            "novelty": scores.novelty,
+            "predictive_uncertainty": predictive,
+            "model_uncertainty": predictive - data,
+            "data_uncertainty": data,
+            # What a batch is rated by. These are not stored.
+            "feature_novelty": scores.feature_novelty,
+            "own_confidence": decisions.levels[-1].confidence if final is scores else scores.confidence,
+        }
 
 
-def annotate(
-    model: Annotator,
-    matrix: Matrix,
-    batches: np.ndarray,
-    batch_names: list[str],
-    options: Options,
-    results: Results | None = None,
-) -> Results:
+def annotate(run: Run, matrix: Matrix, batches: np.ndarray, batch_names: list[str], results: Results) -> None:
     """Annotate the cells that `results` does not have yet, and rate the mapping of each batch.
 
     `batches` has a position in `batch_names` for each query cell, and `REFERENCE` for the others.
     """
-    run = Run(model, matrix, options)
-    results = results or run.blank_results(matrix.shape[0])
+    model, options, unit = run.model, run.options, run.model.features.unit
     checked = run.predictor.transform.check(matrix, np.flatnonzero(batches != REFERENCE))
-    model.calibration.warn_if_nothing_is_accepted(options.rates, run.level, model.features.unit)
+    run.calibration.warn_of_rates_out_of_reach(options.rates, model.tree, run.level, unit)
+    if model.guarantee is not None and model.guarantee.adapted != options.adapt:
+        warn(
+            CalibrationWarning,
+            f"The model was calibrated with adapt={model.guarantee.adapted}, so its guarantee does not cover this run. "
+            f"Predict with adapt={model.guarantee.adapted}, or calibrate again.",
+        )
     members = members_by_batch(batches)
-    if matrix.is_lazy:
+    if matrix.waits_on_dask and not results.done.all():
         from uqt._annotator.dask import fill_lazily
 
         plans = fill_lazily(run, results, matrix, batches)
@@ -82,25 +126,33 @@ def annotate(
             plans[batch] = plan._replace(adaptation=None)  # only one batch's sample is held at a time
         run.fill(results, matrix, np.flatnonzero(~results.done))
 
+    columns = results.columns
     for batch in members.keys() - plans.keys():
-        label, confidence, novelty = (
-            results.columns[name][members[batch]] for name in ("label", "confidence", "novelty")
+        counted = members[batch][columns["reason"][members[batch]] != REASONS.index("no counts")]
+        label, confidence, novelty = (columns[name][counted] for name in ("label", "own_confidence", "feature_novelty"))
+        plans[batch] = BatchPlan(
+            RULES.assess(label, confidence, novelty, len(members[batch]), model), run.thresholds, None
         )
-        plans[batch] = BatchPlan(RULES.assess(label, confidence, novelty, len(label), model), run.thresholds, None)
-    results.columns["mapping"] = np.full(len(batches), MAPPING_QUALITIES.index("ok"), np.int8)
+    columns["mapping"] = np.full(len(batches), MAPPING_QUALITIES.index("ok"), np.int8)
     for batch, positions in members.items():
-        results.columns["mapping"][positions] = MAPPING_QUALITIES.index(plans[batch].quality.verdict)
-    named = {batch_names[batch]: plans[batch] for batch in members}
-    _warn_of_failures(named, model.features.unit)
-    results.details = checked | _describe(run, named)
-    return results
+        columns["mapping"][positions] = MAPPING_QUALITIES.index(plans[batch].quality.verdict)
+    by_name = {batch_names[batch]: plans[batch] for batch in members}
+    _warn_of_failures(by_name, unit)
+    if options.adapt and np.isfinite(run.thresholds.confidence[run.level]).any():
+        _warn_of_batches_left_empty(
+            {
+                batch_names[batch]: columns["reason"][cells]
+                for batch, cells in members.items()
+                if plans[batch].quality.verdict in ("ok", "shifted")
+            },
+            unit,
+        )
+    results.details = checked | _describe(run, by_name)
 
 
 def members_by_batch(batches: np.ndarray) -> dict[int, np.ndarray]:
     """The increasing positions of each batch that has query cells."""
-    order = np.argsort(batches, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(batches[order])) + 1)
-    return {int(batches[cells[0]]): cells for cells in groups if batches[cells[0]] != REFERENCE}
+    return {int(batches[cells[0]]): cells for cells in geometry.members(batches) if batches[cells[0]] != REFERENCE}
 
 
 def _warn_of_failures(plans: Mapping[str, BatchPlan], unit: str) -> None:
@@ -113,19 +165,35 @@ def _warn_of_failures(plans: Mapping[str, BatchPlan], unit: str) -> None:
         )
 
 
+def _warn_of_batches_left_empty(reasons: Mapping[str, np.ndarray], unit: str) -> None:
+    empty = {
+        name: REASONS[np.bincount(codes).argmax()] for name, codes in reasons.items() if (codes != NO_REASON).all()
+    }
+    if empty:
+        warn(
+            MappingWarning,
+            f"Adapting left no {unit} of {listing(empty)} confident, most often for the reason "
+            f"{listing(dict.fromkeys(empty.values()))}: the batch's own probabilities and neighbours do not support "
+            f"the error rate. Raise error_rate, use a coarser level, or label a few hundred {unit}s for "
+            "uqt.tl.calibrate.",
+        )
+
+
 def _describe(run: Run, plans: Mapping[str, BatchPlan]) -> dict[str, Any]:
     batches = {
         "batch": list(plans),
         **{name: [getattr(plan.quality, name) for plan in plans.values()] for name in MappingQuality._fields},
-        "confidence_threshold": [plan.thresholds.confidence[run.level] for plan in plans.values()],
-        "set_threshold": [plan.thresholds.set_probability for plan in plans.values()],
+        "confidence_threshold": [float(plan.thresholds.confidence[run.level].min()) for plan in plans.values()],
+        "set_threshold": [float(plan.thresholds.set_probability.min()) for plan in plans.values()],
     }
+    thresholds = run.thresholds._asdict() | {"confidence": run.thresholds.confidence[run.level]}
     return {
         "rates": asdict(run.options.rates),
         "adapt": run.options.adapt,
+        "per_label": run.calibration.per_label,
         "keep_probabilities": run.options.keep_probabilities,
         "level": run.model.tree.levels[run.level],
-        "temperature": run.predictor.temperature,
-        "thresholds": run.thresholds._asdict() | {"confidence": run.thresholds.confidence[run.level]},
+        "temperature": run.predictor.temperature * (1 if run.guarantee is None else run.guarantee.temperature),
+        "thresholds": {name: np.squeeze(value).tolist() for name, value in thresholds.items()},
         "batches": batches,
     }

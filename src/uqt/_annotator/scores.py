@@ -5,14 +5,17 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from uqt._schema import NO_REASON, REASONS
+
 
 class Scores(NamedTuple):
-    """Calibrated numbers, with one entry a cell."""
+    """What the evidence says, with one entry a cell."""
 
     proba: np.ndarray  # cells x classes
-    predictive_uncertainty: np.ndarray
-    data_uncertainty: np.ndarray
+    disagreement: np.ndarray  # the share of the draws' entropy that lies between them; NaN with one draw
     novelty: np.ndarray
+    feature_novelty: np.ndarray  # before genes and neighbours had their say
+    obstacle: np.ndarray  # a position in `REASONS` that keeps the cell from being confident, or `NO_REASON`
 
     @property
     def label(self) -> np.ndarray:
@@ -23,6 +26,21 @@ class Scores(NamedTuple):
     def confidence(self) -> np.ndarray:
         """Its probability."""
         return self.proba.max(1)
+
+    @property
+    def eligible(self) -> np.ndarray:
+        """Whether only its novelty and confidence decide a cell's status."""
+        return self.obstacle == NO_REASON
+
+    def barred(self, which: np.ndarray | bool, reason: str) -> Self:
+        """Keep some cells from being confident."""
+        code = REASONS.index(reason)
+        applies = which & (self.eligible | (self.obstacle > code))
+        return self._replace(obstacle=np.where(applies, np.int8(code), self.obstacle))
+
+    def take(self, which: np.ndarray) -> Self:
+        """Keep some cells."""
+        return type(self)(*(values[which] for values in self))
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
@@ -41,10 +59,10 @@ class Level(NamedTuple):
 class Decisions(NamedTuple):
     """Everything that is said of some cells. Labels and words are positions in their lists."""
 
-    scores: Scores
-    eligible: np.ndarray  # whether nothing but its scores can keep a cell from being confident
+    proba: np.ndarray  # cells x classes, as is the set
+    set: np.ndarray
     levels: list[Level]  # coarse to fine
     runner_up: np.ndarray
     novelty_pvalue: np.ndarray
     status: np.ndarray
-    set: np.ndarray  # cells x classes
+    reason: np.ndarray

@@ -1,9 +1,10 @@
 """Features that are taken as they are."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import MAX_FEATURES, Preprocessor, Transform
@@ -19,15 +20,22 @@ class Embedding(Preprocessor):
     """An embedding's number of dimensions, and the box that cells are kept within."""
 
     kind = "embedding"
-    stored_keys = ("low", "high", "named")
+    description = "an embedding that reference and query share"
+    stored_keys = ("low", "high", "named", "names", "loading_genes", "loadings")
 
     #: A cell this many spreads away is novel by any measure. Moving it no further keeps float32 arithmetic finite.
     reach: float = 1e4
+    n_loading_genes: int = 100
 
     low: np.ndarray = learnt()
     high: np.ndarray = learnt()
     #: Whether the reference's columns had names, as genes do.
     named: bool = False
+    #: Those names, or a table's, if no two are the same.
+    names: list[str] = field(default_factory=list)
+    #: The weightiest genes of the first principal components that the embedding came from, and their loadings.
+    loading_genes: list[str] = field(default_factory=list)
+    loadings: np.ndarray = learnt()
 
     def fit(self, matrix: Matrix, positions: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
         """Find the box."""
@@ -43,7 +51,11 @@ class Embedding(Preprocessor):
         if (low == high).all():
             raise ValueError("All labelled cells have the same features. Pass an embedding as use_rep.")
         reach = self.reach * centre_and_scale(x)[1]
-        return replace(self, low=low - reach, high=high + reach, named=matrix.genes is not None), x
+        fitted = replace(self, low=low - reach, high=high + reach, named=matrix.genes is not None, names=_names(matrix))
+        if matrix.loadings is not None:
+            kept = matrix.loadings.loc[matrix.loadings.abs().sum(axis=1).nlargest(self.n_loading_genes).index]
+            fitted = replace(fitted, loading_genes=list(kept.index), loadings=kept.to_numpy(np.float32))
+        return fitted, x
 
     def transform_for(self, matrix: Matrix) -> Transform:
         """Check the columns."""
@@ -52,6 +64,16 @@ class Embedding(Preprocessor):
                 f"The model was fitted on an embedding, but the query's columns are named like genes "
                 f"({listing(matrix.genes[0][:3])}). Map the query into that embedding, and name it with use_rep."
             )
+        self._check_loadings(matrix)
+        if self.names and (names := _names(matrix)):
+            columns = pd.Index(names).get_indexer(self.names)
+            if (columns >= 0).all():
+                return _Clip(self.low, self.high, None if names == self.names else columns)
+            if (columns >= 0).any():
+                raise ValueError(
+                    f"{matrix.place} lacks the model's columns {listing(np.array(self.names)[columns < 0])}, and has "
+                    f"{listing(names)}. Rename them, or fit on the columns that both have."
+                )
         if matrix.shape[1] != len(self.low):
             raise ValueError(
                 f"The query has {matrix.shape[1]} dimensions and the model {len(self.low)}. Map the query into the "
@@ -59,11 +81,29 @@ class Embedding(Preprocessor):
             )
         return _Clip(self.low, self.high)
 
+    def _check_loadings(self, matrix: Matrix) -> None:
+        if matrix.loadings is None or not self.loading_genes:
+            return
+        theirs = matrix.loadings.reindex(self.loading_genes).to_numpy(float)[:, : self.loadings.shape[1]]
+        shared = np.isfinite(theirs).all(1)
+        if not np.allclose(theirs[shared], self.loadings[shared, : theirs.shape[1]], atol=1e-3):
+            raise ValueError(
+                f"{matrix.place} comes from another PCA than the reference's: the loadings in varm differ, so its "
+                "dimensions mean something else. Fit with use_rep='X' to work from the genes, or compute one PCA of "
+                "both. If the query was since projected onto the reference's components, delete its own from varm."
+            )
+
+
+def _names(matrix: Matrix) -> list[str]:
+    names = matrix.column_names or (matrix.genes[0] if matrix.genes else [])
+    return names if len(set(names)) == len(names) else []
+
 
 @dataclass(frozen=True)
 class _Clip(Transform):
     low: np.ndarray
     high: np.ndarray
+    columns: np.ndarray | None = None
 
     def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
-        return np.clip(matrix.read(positions), self.low, self.high).astype(np.float32, copy=False)
+        return np.clip(matrix.read(positions, self.columns), self.low, self.high).astype(np.float32, copy=False)

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from uqt._features import scales
-from uqt._features.gene_names import match_genes
+from uqt._features.gene_names import match_genes, too_few_genes
 from uqt._features.matrix import Matrix, spread_out
 from uqt._features.preprocessor import Preprocessor, Transform
 from uqt._messages import listing, warn
@@ -21,6 +21,7 @@ class Expression(Preprocessor):
     """The reference's genes, and how a sample's values of them become features."""
 
     kind = "expression"
+    description = "the genes of tissue samples, or scaled genes"
     unit = "sample"
     stored_keys = (
         *("genes", "scale", "small_values_are_linear", "level", "log_spread", "mean", "spread", "least_likeness"),
@@ -103,12 +104,7 @@ class _Normalise(Transform):
         self._missing = [name for name, found in zip(reference.genes[0], self._present, strict=True) if not found]
         self.completeness = float(self._present.mean())
         if self.completeness < reference.least_shared:
-            raise ValueError(
-                f"The query has only {self._present.sum()} of the model's {len(self._present)} genes, and needs half. "
-                f"The model's are named like {listing(self._missing[:4])}, the query's like "
-                f"{listing(matrix.genes[0][:4])}. If the namings differ, add the other as var['gene_symbol'] or "
-                "var['gene_id']; else fit on the genes that both have."
-            )
+            raise too_few_genes(self._missing, len(self._present), matrix.genes[0])
 
     def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
         features = np.zeros((len(positions), len(self._present)), np.float32)  # missing genes are at the mean

@@ -1,11 +1,14 @@
 """Matching a query's genes to the reference's by name."""
 
 import re
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from itertools import product
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
+
+from uqt._messages import listing
 
 #: Several namings of the same genes, such as symbols and Ensembl ids; "" where a gene has no such name.
 Namings = Sequence[Sequence[str]]
@@ -18,20 +21,30 @@ def match_genes(wanted: Namings, offered: Namings) -> sparse.csr_array:
 
     An exact name wins over one that differs in letter case or Ensembl version, and earlier namings over later ones.
     """
-    found: list[list[int]] = [[] for _ in wanted[0]]
-    spellings: list[Callable[[str], str]] = [str, _canonical]
-    for theirs in offered:
-        for spell in spellings:
-            columns = defaultdict(list)
-            for column, name in enumerate(theirs):
-                columns[spell(name)].append(column)
-            columns.pop("", None)
-            for ours in wanted:
-                found = [earlier or columns.get(spell(name), []) for earlier, name in zip(found, ours, strict=True)]
-    sizes = np.array([len(columns) for columns in found])
-    indices = np.array([column for columns in found for column in columns], np.intp)
-    return sparse.csr_array((1 / np.repeat(sizes, sizes), indices, [0, *sizes.cumsum()]), (len(found), len(offered[0])))
+    weights = sparse.csr_array((len(wanted[0]), len(offered[0])))
+    for theirs, spell in product(offered, [str, _canonical]):
+        if np.diff(weights.indptr).all():
+            break
+        codes, names = pd.factorize(pd.Index([spell(name) or None for name in theirs], object))
+        columns = np.flatnonzero(codes >= 0)
+        shares = 1 / np.bincount(codes[columns])[codes[columns]]
+        # The last row stays empty, for the names that are not found.
+        by_name = sparse.csr_array((shares, (codes[columns], columns)), (len(names) + 1, len(theirs)))
+        for ours in wanted:
+            found = names.get_indexer(pd.Index(map(spell, ours), object))
+            weights = weights + by_name[np.where(np.diff(weights.indptr) > 0, -1, found)]
+    return weights
+
+
+def too_few_genes(missing: Sequence[str], n_wanted: int, offered: Sequence[str]) -> ValueError:
+    """The refusal of a query that shares too few genes with a model."""
+    return ValueError(
+        f"The query has only {n_wanted - len(missing)} of the model's {n_wanted} genes. The model's are named like "
+        f"{listing(missing[:4])}, the query's like {listing(offered[:4])}. If the namings differ, add the other with "
+        "uqt.pp.add_gene_names; else fit on the genes that both have."
+    )
 
 
 def _canonical(name: str) -> str:
-    return _ENSEMBL_VERSION.sub(r"\1", name.strip().upper())
+    name = name.strip().upper()
+    return _ENSEMBL_VERSION.sub(r"\1", name) if "." in name else name

@@ -1,15 +1,17 @@
 """Reading cells from a matrix, wherever it is stored."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise, starmap
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 _CHUNK_CELLS, _CHUNK_VALUES = 16_384, 2**23
+_EXAMPLES = 200
+_SPARSITY = 5  # a sparse matrix holds at most about one value in this many
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,13 @@ class Matrix:
     genes: list[list[str]] | None
     #: After `fetched`, the positions of the only cells that `values` has.
     held: np.ndarray | None = None
+    #: Of a principal component analysis that the features came from: genes x components.
+    loadings: pd.DataFrame | None = None
+    #: The names of a table's columns in obsm.
+    column_names: list[str] | None = None
+    #: The same cells' genes, if a model has profiles to hold them against.
+    gene_view: "Matrix | None" = None
+    _examples: list[Any] = field(default_factory=list)  # read once, and shared with copies
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,47 +49,97 @@ class Matrix:
         """Whether the matrix is a Dask array."""
         return hasattr(self.values, "__dask_graph__")
 
-    def chunks(self, positions: np.ndarray) -> list[np.ndarray]:
+    @property
+    def waits_on_dask(self) -> bool:
+        """Whether it or its gene view is."""
+        return self.is_lazy or (self.gene_view is not None and self.gene_view.is_lazy)
+
+    def chunks(self, positions: np.ndarray, stays_sparse: bool = False) -> list[np.ndarray]:
         """Split positions into runs that are cheap to hold."""
-        step = max(1, min(_CHUNK_CELLS, _CHUNK_VALUES // self.shape[1]))
+        step = self._cells_per_chunk(stays_sparse)
+        if self.gene_view is not None:
+            step = min(step, self.gene_view._cells_per_chunk(stays_sparse=True))
         return [positions[start : start + step] for start in range(0, len(positions), step)]
+
+    def _cells_per_chunk(self, stays_sparse: bool) -> int:
+        is_sparse = stays_sparse and hasattr(getattr(self.values, "_meta", self.values), "format")
+        return max(1, min(_CHUNK_CELLS, _CHUNK_VALUES * (_SPARSITY if is_sparse else 1) // self.shape[1]))
 
     def fetched(self, positions: np.ndarray) -> Self:
         """Compute some cells of a Dask array in one pass, so that they can be read often. Others then cannot."""
-        if not self.is_lazy:
-            return self
-        return replace(self, values=_by_cell(self.values[as_slice(positions)].compute()), held=positions)
+        fetched = replace(self, gene_view=None)
+        if self.is_lazy:
+            fetched = replace(fetched, values=_by_cell(self.values[as_slice(positions)].compute()), held=positions)
+        if self.gene_view is None:
+            return fetched
+        return replace(
+            fetched, gene_view=fetched if self.gene_view.values is self.values else self.gene_view.fetched(positions)
+        )
+
+    def examples(self, columns: np.ndarray | None = None) -> Any:
+        """A few cells as they are stored, to tell their scale by. Of a Dask array, they are of its first block."""
+        if not self._examples:
+            cells = np.arange(self.shape[0]) if self.held is None else self.held
+            self._examples.append(
+                _by_cell(self.block(cells[:_EXAMPLES] if self.is_lazy else spread_out(cells, _EXAMPLES)))
+            )
+        return self._examples[0] if columns is None else self._examples[0][:, columns]
 
     def read(self, positions: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         """Return the cells at increasing `positions`, dense and finite."""
-        block = self.values[as_slice(positions if self.held is None else np.searchsorted(self.held, positions))]
-        block = block if columns is None else block[:, columns]
-        block = block.compute() if self.is_lazy else block
+        block = self.block(positions, columns)
         block = np.asarray(block.toarray() if sparse.issparse(block) else block)
         block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
         if not (finite := np.isfinite(block)).all():
-            first = positions[finite.all(1).argmin()]
-            for earlier in self.chunks(np.arange(first) if self.held is None else self.held[self.held < first]):
-                self.read(earlier, columns)  # cells are not always read in order
-            raise ValueError(
-                f"{self.place} has NaN or infinite values, first in row {first} ({self.cell_names[first]!r}). "
-                "Remove those cells, or compute the features again."
-            )
+            self.refuse(positions[finite.all(1).argmin()], lambda earlier: self.read(earlier, columns))
         return block
 
+    def block(self, positions: np.ndarray, columns: np.ndarray | None = None) -> Any:
+        """Return the cells at increasing `positions` in memory, as they are stored and unchecked."""
+        block = _cells(self.values, as_slice(positions if self.held is None else np.searchsorted(self.held, positions)))
+        block = block.compute() if self.is_lazy else block
+        return block if columns is None else _by_cell(block)[:, columns]
+
+    def refuse(self, first: int, read: Callable[[np.ndarray], object]) -> NoReturn:
+        """Name the first cell with a value that is not finite. Cells come in any order, so `read` tries others."""
+        for earlier in self.chunks(np.arange(first) if self.held is None else self.held[self.held < first]):
+            read(earlier)
+        raise ValueError(
+            f"{self.place} has NaN or infinite values, first in row {first} ({self.cell_names[first]!r}). "
+            "Remove those cells, or compute the features again."
+        )
+
     def delayed_blocks(self) -> Iterator[tuple[slice, Any]]:
-        """Yield the span of each block of a Dask array that has cells, and that block as a delayed `Matrix`."""
+        """Yield the span of each of Dask's blocks that has cells, and that block as a delayed `Matrix`."""
         import dask
 
-        values = self.values.rechunk({1: -1})  # lazy reads split the columns too
-        spans = starmap(slice, pairwise(accumulate(values.chunks[0], initial=0)))
-        for span, block in zip(spans, values.to_delayed()[:, 0], strict=True):
+        views = [self] if self.gene_view is None else [self, self.gene_view]
+        sizes = [view for view in views if view.is_lazy][-1].values.chunks[0]
+        spans = list(starmap(slice, pairwise(accumulate(sizes, initial=0))))
+
+        def blocks(view: Matrix) -> Any:
+            if view.is_lazy:
+                return view.values.rechunk({0: sizes, 1: -1}).to_delayed()[:, 0]  # lazy reads split the columns too
+            whole = dask.delayed(view.values, traverse=False)
+            return [whole[span] for span in spans]
+
+        for span, *block in zip(spans, *map(blocks, views), strict=True):
             if span.stop > span.start:
-                yield span, dask.delayed(_of_block)(block)
+                yield span, dask.delayed(_of_block)(*block)
 
 
-def _of_block(block: Any) -> Matrix:
-    return Matrix(_by_cell(block), "X", None, pd.RangeIndex(block.shape[0]), None)
+def _of_block(block: Any, genes: Any = None) -> Matrix:
+    gene_view = None if genes is None else _of_block(genes)
+    return Matrix(_by_cell(block), "X", None, pd.RangeIndex(block.shape[0]), None, gene_view=gene_view)
+
+
+def _cells(values: Any, which: slice | np.ndarray) -> Any:
+    if not (isinstance(which, slice) and sparse.issparse(values)):
+        return values[which]
+    # SciPy's own slice checks the column of every value, which is a fifth of a prediction from counts.
+    starts = values.indptr[which.start : which.stop + 1]
+    span, shape = slice(starts[0], starts[-1]), (len(starts) - 1, values.shape[1])
+    return sparse.csr_array((values.data[span], values.indices[span], starts - starts[0]), shape)
 
 
 def _by_cell(values: Any) -> Any:
@@ -89,7 +148,7 @@ def _by_cell(values: Any) -> Any:
 
 def place_name(use_rep: str, layer: str | None) -> str:
     """How to name a matrix of an AnnData in a message."""
-    return f"layers[{layer!r}]" if layer else "X" if use_rep == "X" else f"obsm[{use_rep!r}]"
+    return f"layers[{layer!r}]" if layer else {"X": "X", "raw": "raw.X"}.get(use_rep, f"obsm[{use_rep!r}]")
 
 
 def as_slice(positions: np.ndarray) -> slice | np.ndarray:

@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from uqt._features.gene_space import GeneReader
 from uqt._features.matrix import Matrix
 from uqt._part import Part
 
@@ -16,10 +18,17 @@ class Transform(ABC):
 
     #: The share of the model's evidence that those columns hold.
     completeness: float = 1.0
+    #: Whether sparse cells are read as such, so that more fit in a chunk.
+    stays_sparse: bool = False
 
     @abstractmethod
     def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
-        """Return the float32 features of a chunk of cells, from that matrix or from a block of it."""
+        """Return the float32 features of a chunk of cells, from that matrix or a block of it; NaN without counts."""
+
+    def with_genes(self, matrix: Matrix, positions: np.ndarray, read: GeneReader) -> tuple[np.ndarray, csr_array]:
+        """Return the features of any number of cells, and what `read` makes of their gene view."""
+        assert matrix.gene_view is not None
+        return self.all(matrix, positions), read.all(matrix.gene_view, positions)
 
     def check(self, matrix: Matrix, positions: np.ndarray) -> dict[str, Any]:
         """Refuse or warn of what is wrong with a query's cells, and return plain values to record with its results."""
@@ -27,8 +36,10 @@ class Transform(ABC):
 
     def all(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
         """Return the features of any number of cells."""
-        chunks = matrix.chunks(positions)
+        chunks = matrix.chunks(positions, self.stays_sparse)
         first = self(matrix, chunks[0])
+        if len(chunks) == 1:
+            return first
         x, done = np.empty((len(positions), first.shape[1]), np.float32), 0
         for chunk in chunks:
             x[done : done + len(chunk)] = self(matrix, chunk) if done else first
@@ -41,6 +52,10 @@ class Preprocessor(Part, ABC):
 
     #: What the user calls one observation.
     unit: ClassVar[str] = "cell"
+    #: Whether `adapt=True` moves each batch back, blends neighbours' probabilities and tightens the thresholds.
+    corrects_batches: ClassVar[bool] = True
+    #: For the log and for `uqt info`.
+    description: ClassVar[str]
 
     @classmethod
     def configured(cls, **options: Any) -> Self:

@@ -28,6 +28,17 @@ def reference_scale(x: np.ndarray) -> str:
     return str(names[counts.argmax()])
 
 
+def are_scaled(x: np.ndarray) -> bool:
+    """Whether some cells' genes were centred."""
+    return bool(x.min(initial=0) < 0 and reference_scale(x) == CENTRED)
+
+
+def are_single_cells(x: np.ndarray) -> bool:
+    """Tissue shows most of its genes, or thousands, in every sample. Single cells show few in every cell."""
+    detected = (x > 0).mean(0)
+    return bool(x.min(initial=0) >= 0 and (detected > 0.95).sum() < min(0.6 * (detected > 0).sum(), 5000))
+
+
 def is_linear(scales: np.ndarray | str) -> np.ndarray:
     """Whether values on these scales still need a logarithm."""
     return np.isin(scales, [COUNTS, LINEAR])

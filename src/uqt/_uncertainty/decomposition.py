@@ -5,29 +5,24 @@ import math
 import torch
 
 
-def decompose(draws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Turn draws x cells x classes of probabilities into their mean, its entropy, and the draws' mean entropy.
+def entropy(proba: torch.Tensor) -> torch.Tensor:
+    """Entropy over the last axis, from 0 to 1."""
+    return proba.clamp_min(1e-30).log_().mul_(proba).sum(-1).div_(-math.log(proba.shape[-1])).clamp_(0, 1)
 
-    The entropies, in [0, 1], are predictive and data uncertainty, and their difference is the mutual information. One
-    draw cannot be split, and gives NaN for the last.
+
+def sum_up(draws: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Turn draws x cells x classes of probabilities into their mean, and the share of its entropy between the draws.
+
+    That share of the entropy is the mutual information. One draw cannot be split, and gives NaN.
     """
     proba = draws.mean(0)
-    predictive = _entropy(proba)
     if len(draws) == 1:
-        return proba, predictive, torch.full_like(predictive, math.nan)
-    return proba, predictive, torch.minimum(_entropy(draws).mean(0), predictive)
+        return proba, torch.full_like(proba[:, 0], math.nan)
+    total = entropy(proba)
+    return proba, ((total - entropy(draws).mean(0)) / total.clamp_min(1e-30)).clamp_(0, 1)
 
 
-def smooth(draws: torch.Tensor, share: torch.Tensor) -> None:
-    """Move a `share` of each cell's probability to a guess, in place.
-
-    Each draw guesses its own slice of the classes. Their mean is uniform, so no label changes.
-    """
-    n_draws, _, n_classes = draws.shape
-    edges = torch.linspace(0, n_draws, n_classes + 1, device=draws.device)
-    guesses = (edges - torch.arange(n_draws, device=draws.device)[:, None]).clamp_(0, 1).diff()
-    draws.lerp_(guesses[:, None], share[:, None])
-
-
-def _entropy(proba: torch.Tensor) -> torch.Tensor:
-    return proba.clamp_min(1e-30).log_().mul_(proba).sum(-1).div_(-math.log(proba.shape[-1])).clamp_(0, 1)
+def expected_entropy(proba: torch.Tensor, concentration: torch.Tensor) -> torch.Tensor:
+    """The mean entropy, from 0 to 1, of a Dirichlet distribution with the mean `proba` (Charpentier et al. 2020)."""
+    counts = (proba * concentration[:, None]).add_(1).digamma_()
+    return counts.neg_().add_((concentration[:, None] + 1).digamma_()).mul_(proba).sum(1).div_(math.log(proba.shape[1]))

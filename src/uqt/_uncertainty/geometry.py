@@ -4,9 +4,9 @@ import warnings
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 MIN_PROTOTYPE_SIZE = 5  # so that a model file never holds one patient's or one cell's values
 _ROWS_PER_PROTOTYPE = 8
@@ -20,6 +20,17 @@ class Prototypes(NamedTuple):
 
     centres: np.ndarray  # prototypes x features
     counts: np.ndarray  # prototypes x classes
+
+
+def members(groups: np.ndarray) -> list[np.ndarray]:
+    """The increasing positions of each group that occurs, in the groups' order."""
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(groups) else []
+
+
+def rank_within(groups: np.ndarray) -> np.ndarray:
+    """How many earlier cells are of the same group."""
+    return pd.Series(groups).groupby(groups).cumcount().to_numpy()
 
 
 def group_means(x: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
@@ -47,23 +58,29 @@ def find_prototypes(x: np.ndarray, y: np.ndarray, n_classes: int, budget: int, r
 
     A class with too few rows for a prototype has none. If that leaves none at all, the classes are pooled.
     """
+    import sklearn.cluster  # noqa: F401 (its thread pool must exist to be limited)
+
     sizes = np.bincount(y, minlength=n_classes)
     shares = budget * np.sqrt(sizes) / np.sqrt(sizes).sum()
     groups = [(np.flatnonzero(y == c), shares[c]) for c in np.flatnonzero(sizes >= MIN_PROTOTYPE_SIZE)]
     centres, counts = [], []
-    for rows, share in groups or [(np.arange(len(y)), budget)]:
-        k = max(1, min(int(share), len(rows) // _ROWS_PER_PROTOTYPE))
-        sample = rng.permutation(rows)[: k * _MOST_ROWS_PER_PROTOTYPE]
-        nearest = cluster(x[sample], k, MIN_PROTOTYPE_SIZE)
-        members = np.zeros((nearest.max() + 1, n_classes))
-        np.add.at(members, (nearest, y[sample]), len(rows) / len(sample))
-        centres.append(group_means(x[sample], nearest, len(members)))
-        counts.append(members)
+    with threadpool_limits(1):  # on so few cells at a time, threads make k-means four times slower
+        for rows, share in groups or [(np.arange(len(y)), budget)]:
+            k = max(1, min(int(share), len(rows) // _ROWS_PER_PROTOTYPE))
+            sample = rng.permutation(rows)[: k * _MOST_ROWS_PER_PROTOTYPE]
+            nearest = cluster(x[sample], k, MIN_PROTOTYPE_SIZE)
+            stands_for = np.zeros((nearest.max() + 1, n_classes), np.float32)
+            np.add.at(stands_for, (nearest, y[sample]), len(rows) / len(sample))
+            centres.append(group_means(x[sample], nearest, len(stands_for)))
+            counts.append(stands_for)
     return Prototypes(np.vstack(centres).astype(np.float32), np.vstack(counts).astype(np.float32))
 
 
 def cluster(x: np.ndarray, k: int, min_size: int = 1) -> np.ndarray:
     """Run k-means from the first k rows, then merge clusters below `min_size` into their neighbours."""
+    from sklearn.cluster import KMeans
+    from sklearn.exceptions import ConvergenceWarning
+
     # Identical rows can leave fewer than k clusters, which is as it should be.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         groups = KMeans(len(x[:k]), init=x[:k], n_init=1, max_iter=_LLOYD_ROUNDS).fit_predict(x)

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from uqt._compute import map_blocks, resolve_device, to_tensors
+from uqt._compute import map_blocks, own_precision, resolve_device, to_tensors
 from uqt._part import Part, check_keys
 from uqt.models._parameters import check_parameters
 
@@ -66,13 +66,19 @@ class Classifier(ClassifierMixin, BaseEstimator, Part, ABC):
         x, labels = validate_data(self, X, y, dtype=np.float32, order="C")
         check_classification_targets(labels)
         self.classes_, codes = np.unique(labels, return_inverse=True)
-        self.arrays_ = self._fit(x, codes, np.random.default_rng(getattr(self, "random_state", None)))
+        with own_precision(resolve_device(self.device)), torch.inference_mode(False):
+            self.arrays_ = self._fit(x, codes, np.random.default_rng(getattr(self, "random_state", None)))
         return self
 
     def sampler(self, device: torch.device) -> Sampler:
         """Return the function from a block of rows on `device` to samples x rows x classes of logits."""
         check_is_fitted(self)
         return partial(self._logits, to_tensors(self.arrays_, device))
+
+    def count_draws(self, sample: Sampler, device: torch.device) -> int:
+        """How many draws the sampler gives, which decides how many cells fit in memory at once."""
+        with own_precision(device):
+            return len(sample(torch.zeros(1, self.n_features_in_, device=device, dtype=torch.float32)))
 
     def stored(self) -> dict[str, Any]:
         """Return what a model file holds: the arrays, and the parameters but for the device."""
@@ -107,10 +113,5 @@ class Classifier(ClassifierMixin, BaseEstimator, Part, ABC):
         device = resolve_device(self.device)
         sample = self.sampler(device)
         x = validate_data(self, X, dtype=np.float32, reset=False)
-        size = logits_per_row(sample, x.shape[1], device)
+        size = self.count_draws(sample, device) * len(self.classes_)
         return map_blocks(lambda block: [reduce(sample(block).softmax(-1))], x, device=device, values_per_row=size)[0]
-
-
-def logits_per_row(sample: Sampler, n_features: int, device: torch.device) -> int:
-    """Samples x classes, which decides how many rows fit in memory at once."""
-    return sample(torch.zeros(1, n_features, device=device)).numel()

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator, clone
 
-from uqt.models._base import Arrays, Classifier, Tensors
+from uqt.models._base import Arrays, Classifier, Sampler, Tensors
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -21,6 +21,10 @@ class ForeignClassifier(Classifier):
     def kind(self) -> str:  # type: ignore[override]
         """The name of the estimator's class."""
         return type(self.estimator).__name__
+
+    def count_draws(self, sample: Sampler, device: torch.device) -> int:
+        """One. Asking the estimator would show it a cell that is not real."""
+        return 1
 
     def _fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Arrays:
         estimator = clone(self.estimator)

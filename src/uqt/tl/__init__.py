@@ -6,7 +6,7 @@ from uqt.tl._calibrate import calibrate
 from uqt.tl._evaluate import evaluate
 from uqt.tl._fit import fit
 from uqt.tl._map_query import map_query
-from uqt.tl._novel_populations import novel_populations
+from uqt.tl._populations import novel_populations
 from uqt.tl._predict import predict
 
 __all__ = ["adp", "benchmark", "calibrate", "evaluate", "fit", "map_query", "novel_populations", "predict"]

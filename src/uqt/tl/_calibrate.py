@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.features import find_query_features
-from uqt._adata.labels import UNLABELED, Unlabeled
+from uqt._adata.columns import check_anndata, read_batches
+from uqt._adata.features import Genes, find_query_features, with_query_genes
+from uqt._adata.labels import UNLABELED, Unlabeled, class_positions
 from uqt._adata.trees import read_levels
 from uqt._load import as_annotator
-from uqt._messages import listing, logger
+from uqt._messages import listing, logger, progress_bar
 
 if TYPE_CHECKING:
     from uqt import Annotator
 
-_LEAST_ROWS = 30
+_LEAST_CELLS = 30
 
 
 def calibrate(
@@ -27,6 +27,10 @@ def calibrate(
     *,
     use_rep: str | None = None,
     layer: str | None = None,
+    genes: Genes = None,
+    batch_key: str | None = None,
+    adapt: bool = False,
+    per_label: bool | None = None,
     error_rate: float | None = None,
     coverage: float | None = None,
     novelty_rate: float | None = None,
@@ -34,28 +38,33 @@ def calibrate(
     rng: int | np.random.Generator | None = 0,
     device: str | None = None,
 ) -> Annotator:
-    """Set a model's temperature, sets and thresholds on a few hundred labelled query rows.
+    """Turn a model's rates into a guarantee, with a few hundred labelled query cells.
 
-    The rates are then guaranteed for rows that are exchangeable with these, so label a random sample: not the easy
-    cells, and none that the model was trained on. The classifier is not retrained, and no label changes by more than
-    a temperature can change it.
+    The guarantee is for cells that are like these, so label a random sample of the query, as :func:`uqt.tl.suggest`
+    draws it: not the easy cells, and none that the model was trained on. No label changes, and no batch's verdict.
 
     Parameters
     ----------
     labelled_query
-        A mapped query. Rows without a label, or of a type that the model lacks, are left out. It is not changed.
+        The query, in which most labels may be missing. Cells of types that the model lacks are named and left out.
+        It is not changed.
     model
         What :func:`uqt.tl.fit` returned, or the path of a saved model. It is not changed.
     labels_key
         The column of `obs` with the true labels, named as the model's classes are; or a label tree's columns.
-    use_rep, layer, device
+    use_rep, layer, genes, device
         As in :func:`uqt.tl.predict`.
+    batch_key, adapt
+        With `adapt=True` the guarantee covers the adapted result. Pass the whole query, and then predict it with the
+        same two arguments.
+    per_label
+        As in :func:`uqt.tl.fit`. By default the model's.
     error_rate, coverage, novelty_rate
         The rates for the new model to store. By default the old one's.
     unlabeled
         As in :func:`uqt.tl.fit`.
     rng
-        A seed or generator, for splitting the rows between the temperature and the thresholds.
+        A seed or generator, for splitting the cells between the temperature and the thresholds.
 
     Returns
     -------
@@ -63,23 +72,36 @@ def calibrate(
 
     Examples
     --------
-    >>> shipped = uqt.tl.calibrate(mapped_study, model, "cell_type")
-    >>> shipped.save("atlas.uqt")
+    >>> model = uqt.tl.calibrate(query, model, "checked_label", batch_key="donor", adapt=True)
+    >>> uqt.tl.predict(query, model, batch_key="donor", adapt=True)
     """
-    from uqt._annotator.fit import recalibrate
+    from uqt._annotator.guarantee import with_guarantee
+    from uqt._annotator.run import Options
 
+    check_anndata(query := labelled_query)
     model = as_annotator(model)
     rates = model.rates.overridden(error_rate=error_rate, coverage=coverage, novelty_rate=novelty_rate)
-    labels = list(read_levels(labelled_query, labels_key, unlabeled).values())[-1]
-    y = np.append(pd.Index(model.classes_).astype(str).get_indexer(labels.categories.astype(str)), -1)[labels.codes]
-    if (n_usable := (y >= 0).sum()) < _LEAST_ROWS:
+    labels = list(read_levels(query, labels_key, unlabeled).values())[-1]
+    y = class_positions(labels, model.classes_)
+    if (n_usable := (y >= 0).sum()) < _LEAST_CELLS:
         raise ValueError(
-            f"Only {n_usable} rows have one of the model's classes as their label; calibration needs {_LEAST_ROWS}, "
+            f"Only {n_usable} cells have one of the model's classes as their label; calibration needs {_LEAST_CELLS}, "
             f"and a few hundred to be useful. The labels are {listing(labels.categories, 8)}, and the model's classes "
-            f"{listing(model.classes_, 8)}. Label more rows, or rename the labels."
+            f"{listing(model.classes_, 8)}. Label more cells, or rename the labels."
         )
-    logger.info(
-        "Calibrating on %d rows; %d are of types that the model lacks.", n_usable, labels.notna().sum() - n_usable
-    )
-    features = find_query_features(labelled_query, use_rep, layer, model.origin)
-    return recalibrate(model, features, y, rates, np.random.default_rng(rng), device)
+    logger.info("Calibrating on %d labelled cells.", n_usable)
+    if (unknown := labels.notna() & (y < 0)).any():
+        logger.warning(
+            "%d labelled cells are of types that the model lacks, and the guarantee says nothing of such cells: %s "
+            "(%s). uqt.tl.update can teach it those types.",
+            unknown.sum(),
+            ", ".join(f"{n} {name!r}" for name, n in labels[unknown].remove_unused_categories().value_counts().items()),
+            listing(query.obs_names[unknown], 5),
+        )
+    matrix = with_query_genes(query, find_query_features(query, use_rep, layer, model.origin), model.profiles, genes)
+    options = Options(rates, bool(adapt), None, False, device)
+    per_label = (model.guarantee or model.calibration).per_label if per_label is None else bool(per_label)
+    with progress_bar("Calibrating", None):
+        return with_guarantee(
+            model, matrix, y, read_batches(query, batch_key)[0], options, per_label, np.random.default_rng(rng)
+        )

@@ -9,13 +9,15 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 
 from uqt._adata.columns import read_batches, read_mask
-from uqt._adata.features import feature_kind, find_features
-from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, find_labels_key, unlabeled_words
-from uqt._adata.trees import build_tree, read_levels
+from uqt._adata.features import Genes, find_reference_features, is_scaled, with_reference_genes
+from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, find_labels_key, unlabeled_words, warn_of_twins
+from uqt._adata.trees import build_tree, read_levels, warn_of_lost_branches
 from uqt._adata.writing import check_writable, write_annotation
 from uqt._features import FEATURES
 from uqt._features.preprocessor import MAX_FEATURES
-from uqt._messages import logger, progress_bar
+from uqt._messages import logger, progress_bar, warn
+from uqt._schema import ALWAYS_WRITTEN
+from uqt.exceptions import ScaleWarning
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -29,7 +31,8 @@ def fit(
     *,
     use_rep: str | None = None,
     layer: str | None = None,
-    features: Literal["embedding", "expression"] | None = None,
+    features: Literal["embedding", "counts", "expression"] | None = None,
+    genes: Genes = None,
     n_top_genes: int = 2000,
     reference: str | ArrayLike | None = None,
     batch_key: str | None = None,
@@ -39,10 +42,12 @@ def fit(
     error_rate: float = 0.05,
     coverage: float = 0.95,
     novelty_rate: float = 0.05,
+    per_label: bool = False,
     adapt: bool = False,
     level: str | None = None,
     unlabeled: Unlabeled = UNLABELED,
     keep_probabilities: bool = True,
+    description: str | None = None,
     key_added: str = "uqt",
     rng: int | np.random.Generator | None = 0,
     device: str | None = None,
@@ -58,15 +63,19 @@ def fit(
         The column of `obs` with the labels, or a list of columns from coarse to fine. By default the first of the
         usual names, such as `cell_type`.
     use_rep
-        The key of `obsm` with the features, or `"X"`. By default the first of the usual names, such as `X_scANVI`,
-        or `X` for the result of :func:`uqt.io.read_bulk`.
+        The key of `obsm` with an embedding, or `"X"` or `"raw"` for genes. By default the first usual embedding, such
+        as `X_scANVI`, and without one the genes. Where `X` is scaled, `raw` or a layer of counts takes its place.
     layer
         A layer to use instead of `X`.
     features
-        `"embedding"` takes the columns by position, as they are. `"expression"` takes genes by name and normalises
-        each sample. By default `X` and layers with named columns are expression, and all else is an embedding.
+        `"embedding"` takes the columns as they are. `"counts"` takes the genes of single cells, raw or log-normalised,
+        and `"expression"` those of tissue samples. By default `obsm` is an embedding, and named genes are tissue if
+        most of them show in every sample.
+    genes
+        Where the reference has genes beside its embedding: `"X"`, `"raw"` or a layer. The model then keeps each type's
+        profile, to check a query's labels against. By default they are looked for; `False` does without.
     n_top_genes
-        For expression, how many of the most variable genes to keep; at most 5,000.
+        For counts and expression, the most genes that the classifier uses; up to 5,000.
     reference
         The rows that may train, as booleans or a boolean column. It keeps a query's own labels out of training.
     batch_key
@@ -85,12 +94,17 @@ def fit(
         How often a row's set should hold its true type.
     novelty_rate
         The share of rows like the reference's that may be called `novel`.
+    per_label
+        Whether to keep the error rate and the coverage for each label, and not only over all cells. A label with too
+        few held-out cells to show that is never confident, and a warning names it.
     adapt, level
         As in :func:`uqt.tl.predict`. Only rows that do not train are adapted.
     unlabeled
         The labels, in any letter case, that mean "no label". Missing and empty values always do.
     keep_probabilities
         `False` leaves out `obsm["uqt_proba"]` and `obsm["uqt_set"]`, which take 5 bytes for each row and class.
+    description
+        A few words on the reference, which the model file keeps and `uqt info` shows.
     key_added
         The prefix of the slots written.
     rng
@@ -120,7 +134,9 @@ def fit(
     from uqt._compute import resolve_device
     from uqt.models._choosing import make_classifier
 
-    check_writable(adata, key_added, *np.ravel(np.array(labels_key, object)), batch_key, use_rep)
+    check_writable(
+        adata, key_added, *np.ravel(np.array(labels_key, object)), batch_key, use_rep, writes=[*ALWAYS_WRITTEN, "split"]
+    )
     rates = Rates(error_rate, coverage, novelty_rate)
     if calibration not in ("temperature", None):
         raise ValueError(f"calibration={calibration!r} is not known. Use 'temperature' or None.")
@@ -133,20 +149,32 @@ def fit(
     labels_key = find_labels_key(adata) if labels_key is None else labels_key
     levels = read_levels(adata, labels_key, unlabeled)
     labels_key, labels = list(levels.items())[-1]
-    trains = labels.notna() if reference is None else labels.notna() & read_mask(adata, reference, "reference")
+    allowed = np.ones(adata.n_obs, bool) if reference is None else read_mask(adata, reference, "reference")
+    trains = labels.notna() & allowed
     labels = labels[trains].remove_unused_categories()
     check_trainable(labels, labels_key, unlabeled)
     tree = build_tree(levels, trains)
     tree.index(level)
-    matrix = find_features(adata, use_rep, layer)
-    kind = feature_kind(matrix, features)
+    warn_of_twins(labels.categories, labels_key)
+    warn_of_lost_branches(levels, allowed)
+    matrix, kind = find_reference_features(adata, use_rep, layer, features)
+    matrix = with_reference_genes(adata, matrix, kind, genes)
     origin = {"labels_key": labels_key, "use_rep": matrix.use_rep, "features": kind, "n_rows": len(labels)}
+    origin |= {name: str(value) for name, value in [("layer", matrix.layer), ("description", description)] if value}
+    if kind == "expression" and is_scaled(matrix):
+        origin["scaled"] = True
+        warn(
+            ScaleWarning,
+            f"{matrix.place} holds z-scores, which depend on the cohort: a query scaled by itself is labelled wrongly "
+            "unless it has the reference's mix of types. Fit on counts or log values if you have them.",
+        )
     trainer = Trainer(
         features=FEATURES[kind].configured(n_top_genes=n_top_genes),
         classifier=classifier,
         tree=tree,
-        origin=origin | ({} if layer is None else {"layer": layer}),
+        origin=origin,
         calibrated=calibration is not None,
+        per_label=bool(per_label),
         options=Options(rates, bool(adapt), level, bool(keep_probabilities), device),
     )
     y = np.full(adata.n_obs, -1)
@@ -156,13 +184,6 @@ def fit(
     with progress_bar("Fitting", progress):
         model, annotation = trainer.fit(matrix, y, *batches, generator)
     write_annotation(
-        adata,
-        key_added,
-        model,
-        annotation,
-        use_rep=matrix.use_rep,
-        layer=layer,
-        batch_key=batch_key,
-        unlabeled=unlabeled_words(unlabeled),
+        adata, key_added, model, annotation, matrix, batch_key=batch_key, unlabeled=unlabeled_words(unlabeled)
     )
     return model

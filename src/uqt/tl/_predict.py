@@ -3,13 +3,16 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+import numpy as np
 from anndata import AnnData
 
 from uqt._adata.columns import read_batches
-from uqt._adata.features import find_query_features
+from uqt._adata.earlier import earlier_results
+from uqt._adata.features import Genes, find_query_features, with_query_genes
 from uqt._adata.writing import check_writable, write_annotation
 from uqt._load import as_annotator
 from uqt._messages import progress_bar
+from uqt._schema import ALWAYS_WRITTEN, REFERENCE
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -21,6 +24,7 @@ def predict(
     *,
     use_rep: str | None = None,
     layer: str | None = None,
+    genes: Genes = None,
     batch_key: str | None = None,
     adapt: bool = False,
     level: str | None = None,
@@ -47,6 +51,9 @@ def predict(
         one that :func:`uqt.tl.map_query` wrote.
     layer
         A layer to use instead of `X`. By default the one that the model was fitted on, if the query has it.
+    genes
+        Where the query has the genes to check its labels against, if the model has gene profiles: `"X"`, `"raw"` or a
+        layer. By default they are looked for; `False` does without.
     batch_key
         The column of `obs` with the query's batches. Each gets a verdict on its mapping; without it the query is one.
     adapt
@@ -71,6 +78,11 @@ def predict(
     -------
     Nothing, or with `copy=True` the copy. It writes:
 
+    `obs["uqt_annotation"]`
+        The column to use: the label if it is confident, else a confident parent in a label tree, else `A|B` for a set
+        of two, else `ambiguous` or `novel`.
+    `obs["uqt_reason"]`
+        Why a cell is not confident; missing if it is.
     `obs["uqt_label"]`, `obs["uqt_confidence"]`, `obs["uqt_runner_up"]`
         The most probable class, its probability, and the second class.
     `obs["uqt_status"]`
@@ -95,17 +107,25 @@ def predict(
     >>> model = uqt.tl.fit(reference, "cell_type", batch_key="batch")
     >>> uqt.tl.predict(query, model, error_rate=0.01)
     """
-    from uqt._annotator.run import Options, annotate
+    from uqt._annotator.run import Options, Run, annotate
 
     if copy and isinstance(query, AnnData):
         query = query.to_memory(copy=True) if query.isbacked else query.copy()
-    check_writable(query, key_added, batch_key, use_rep)
+    check_writable(query, key_added, batch_key, use_rep, writes=ALWAYS_WRITTEN)
     model = as_annotator(model)
     rates = model.rates.overridden(error_rate=error_rate, coverage=coverage, novelty_rate=novelty_rate)
     options = Options(rates, bool(adapt), level, bool(keep_probabilities), device)
-    batches = read_batches(query, batch_key)
-    matrix = find_query_features(query, use_rep, layer, model.origin)
+    batches, batch_names = read_batches(query, batch_key)
+    matrix = with_query_genes(query, find_query_features(query, use_rep, layer, model.origin), model.profiles, genes)
+    run, earlier = Run(model, matrix, options), earlier_results(query, model)
+    results = run.blank_results(query.n_obs)
+    if earlier is not None:
+        batches = np.where(earlier.in_reference, REFERENCE, batches)
+        results.columns["split"] = earlier.split
+        run.decide_again(results, earlier.held_out, earlier.results)
     with progress_bar("Annotating", progress):
-        results = annotate(model, matrix, *batches, options)
-    write_annotation(query, key_added, model, results, use_rep=matrix.use_rep, layer=matrix.layer, batch_key=batch_key)
+        annotate(run, matrix, batches, batch_names, results)
+    write_annotation(
+        query, key_added, model, results, matrix, batch_key=batch_key, **earlier.details if earlier else {}
+    )
     return query if copy else None

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.columns import read_groups
-from uqt._adata.features import find_features
+from uqt._adata.features import find_reference_features
 from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, read_labels
 from uqt._messages import progress_bar, track, warn
 from uqt.tl._benchmark.splits import Names, make_splits
@@ -101,7 +101,9 @@ def benchmark(
     splits = make_splits(labels, batches, holdout_batches, holdout_labels, n_splits, np.random.default_rng(rng))
     batch_codes = None if batches is None else batches.codes
     data = {
-        source: LabelledRows.copy_from(adata, find_features(adata, *source), rows, labels.codes, batch_codes)
+        source: LabelledRows.copy_from(
+            adata, find_reference_features(adata, *source, None)[0], rows, labels.codes, batch_codes
+        )
         for source in dict.fromkeys(variant.source for variant in variants)
     }
 

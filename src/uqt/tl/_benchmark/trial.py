@@ -44,7 +44,8 @@ class LabelledRows:
         """Copy the features of `rows`, refusing bad values while they can still be named by the user's rows."""
         for chunk in features.chunks(rows):
             features.read(chunk)
-        return cls(features.values[rows], adata.var if features.use_rep == "X" else None, labels, batches)
+        owner = {"X": adata, "raw": adata.raw}.get(features.use_rep)
+        return cls(features.values[rows], None if owner is None else owner.var, labels, batches)
 
     @property
     def keys(self) -> dict[str, Any]:

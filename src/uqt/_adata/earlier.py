@@ -1,0 +1,59 @@
+"""What `fit` left in an object, for when its model is run on that object again."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from uqt._adata import slots
+from uqt._schema import SPLITS
+
+if TYPE_CHECKING:
+    from uqt import Annotator
+
+_KEPT = ("novelty", "predictive_uncertainty", "model_uncertainty", "data_uncertainty")
+
+
+class Earlier(NamedTuple):
+    """The cells that the model learnt from, and the results that they got from models that had not seen them."""
+
+    split: np.ndarray
+    results: dict[str, np.ndarray]  # of the held-out cells
+    details: dict[str, Any]
+
+    @property
+    def in_reference(self) -> np.ndarray:
+        """Whether the model learnt from each cell."""
+        return self.split != SPLITS.index("unlabelled")
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """The positions of the cells that have `results`."""
+        return np.flatnonzero(self.split == SPLITS.index("held out"))
+
+
+def earlier_results(adata: AnnData, model: Annotator) -> Earlier | None:
+    """Find the model's own reference cells. Those whose out-of-fold results cannot be kept count as `train`."""
+    for key in slots.result_keys(adata):
+        if "split" not in slots.result_names(adata, key):
+            continue
+        models, record = slots.read_result(adata, key, "model"), slots.find_record(adata, key)
+        if not (same := models.isin([model.fingerprint, model.origin.get("built_from")]).to_numpy()).any():
+            continue
+        split = pd.Categorical(slots.read_result(adata, key, "split")).set_categories(SPLITS).codes
+        split = np.where(same & (split >= 0), split, SPLITS.index("unlabelled")).astype(np.int8)
+        held_out, results = split == SPLITS.index("held out"), {}
+        if (
+            record.get("fingerprint") == model.fingerprint
+            and slots.slot(key, "proba") in adata.obsm
+            and set(_KEPT) <= set(slots.result_names(adata, key))
+        ):
+            results = {name: slots.read_result(adata, key, name).to_numpy(np.float32)[held_out] for name in _KEPT}
+            results["proba"] = np.asarray(adata.obsm[slots.slot(key, "proba")], np.float32)[held_out]
+        else:
+            split[held_out] = SPLITS.index("train")
+        return Earlier(split, results, {"unlabeled": record.get("unlabeled")})
+    return None

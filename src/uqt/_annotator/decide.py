@@ -1,0 +1,38 @@
+"""From a cell's scores to its label, set, status and reason."""
+
+import numpy as np
+
+from uqt._annotator.calibration import Thresholds
+from uqt._annotator.scores import Decisions, Level, Scores
+from uqt._schema import REASONS, STATUSES, LabelTree
+from uqt._uncertainty import conformal
+
+
+def decide(scores: Scores, thresholds: Thresholds, novelty_null: np.ndarray, tree: LabelTree, level: int) -> Decisions:
+    """Label cells, with their status set at `level`."""
+    novel = scores.novelty > np.float64(thresholds.novelty)
+    scores = scores.barred(novel & (scores.feature_novelty > np.float64(thresholds.novelty)), "unlike the reference")
+    scores = scores.barred(novel, "genes disagree")
+    levels, needed = [], []
+    for i, threshold in enumerate(thresholds.confidence):
+        proba = tree.sum_up(scores.proba, i)
+        label = proba.argmax(1).astype(np.int16)
+        confidence = np.take_along_axis(proba, label[:, None], 1)[:, 0]
+        needed.append(np.broadcast_to(threshold, proba.shape[1])[label])
+        levels.append(Level(label, confidence, scores.eligible & (confidence >= needed[i])))
+    accepted, sets = levels[level].accepted, conformal.prediction_sets(scores.proba, thresholds.set_probability)
+
+    scores = scores.barred(~accepted & (np.count_nonzero(tree.sum_up(sets, level), axis=1) > 1), "between types")
+    scores = scores.barred(np.isinf(needed[level]), "error rate not shown").barred(~accepted, REASONS[-1])
+    others = scores.proba.copy()
+    np.put_along_axis(others, label[:, None], -1, 1)
+    codes = [STATUSES.index(status) for status in ("novel", "confident", "ambiguous")]
+    return Decisions(
+        scores.proba,
+        sets,
+        levels,
+        runner_up=others.argmax(1).astype(np.int16),
+        novelty_pvalue=conformal.pvalues(scores.novelty, novelty_null),
+        status=np.select([novel, accepted], codes[:2], codes[2]).astype(np.int8),
+        reason=scores.obstacle,
+    )

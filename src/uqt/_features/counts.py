@@ -1,0 +1,147 @@
+"""Features of single cells: a projection of their genes that is learnt from the labels."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from uqt._features.gene_names import too_few_genes
+from uqt._features.gene_space import GeneReader, GeneSpace, has_counts, product, type_moments
+from uqt._features.matrix import Matrix, spread_out
+from uqt._features.preprocessor import Preprocessor, Transform
+from uqt._messages import listing, warn
+from uqt._part import learnt
+from uqt._threads import in_threads
+from uqt._uncertainty.geometry import group_means
+from uqt.exceptions import GeneWarning
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Counts(GeneSpace, Preprocessor):
+    """The types' marker genes, and the span of the types' centres and of the variation within them.
+
+    Principal components of all cells would lose the rare types.
+    """
+
+    kind = "counts"
+    description = "the genes of single cells, as counts or log-normalised"
+    # A laboratory acts on each type's own genes, so one shift for all costs accuracy, and neighbours in the same genes
+    # repeat a cell's errors. Unlike an embedding, the projection never saw the held-out batches: they need no margin.
+    corrects_batches = False
+    stored_keys = (*GeneSpace.stored_keys, "markers", "mean", "spread", "basis", "signal", "noise")
+
+    n_top_genes: int = 2000
+    #: Each type brings this many genes that set it apart from all cells, and as many against its nearest type.
+    markers_per_type: int = 100
+    most_type_dimensions: int = 200
+    within_type_dimensions: int = 20
+    cells_for_components: int = 3000
+
+    markers: np.ndarray = learnt()  # positions among the genes
+    mean: np.ndarray = learnt()  # of each marker, as is the spread
+    spread: np.ndarray = learnt()
+    basis: np.ndarray = learnt()  # markers x dimensions, orthonormal
+    signal: np.ndarray = learnt()  # the features' covariance, less the noise
+    noise: float = 1.0  # a standardised marker's variance outside the basis
+
+    def fit(self, matrix: Matrix, positions: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Learn the projection from a sample of each type."""
+        from sklearn.utils.extmath import randomized_svd
+
+        sample = self.sample(y)
+        space, x = self.fit_genes(matrix, positions[sample])
+        sizes, y = np.bincount(y), y[sample]
+        moments = type_moments(x, y, len(sizes))
+        mean = (sizes / sizes.sum()).astype(np.float32) @ moments.mean
+        spread = np.sqrt(moments.pooled_variance) + self.spread_floor * moments.typical_spread
+        centres = moments.differences(mean, spread, self.standard_errors)
+        if np.abs(centres).max() < 1e-4:
+            raise ValueError("All types have the same expression. Check labels_key, use_rep and layer.")
+        markers = self._markers(centres)
+
+        few = spread_out(np.arange(len(y)), self.cells_for_components)
+        cells = (x[few][:, markers].toarray() - mean[markers]) / spread[markers]
+        within = cells - group_means(cells, y[few], len(sizes))[y[few]]
+        spans = [
+            randomized_svd(centres[:, markers], min(len(sizes), self.most_type_dimensions), random_state=0)[2],
+            randomized_svd(within, self.within_type_dimensions, n_iter=2, random_state=0)[2],
+        ]
+        basis = np.ascontiguousarray(np.linalg.qr(np.vstack(spans).T)[0], np.float32)
+        features = cells @ basis
+        noise = float(np.square(cells - features @ basis.T).mean()) + 1e-3
+        variances, axes = np.linalg.eigh(features.T @ features / len(features))
+        signal = axes * (variances - noise).clip(0) @ axes.T
+        fitted = replace(
+            space, markers=markers, mean=mean[markers], spread=spread[markers], basis=basis, signal=signal, noise=noise
+        )
+        return fitted, fitted.transform_for(matrix).all(matrix, positions)
+
+    def _markers(self, centres: np.ndarray) -> np.ndarray:
+        """Take the best genes of each comparison in turn, up to `n_top_genes`."""
+        from sklearn.neighbors import NearestNeighbors
+
+        nearest = NearestNeighbors(n_neighbors=1, algorithm="brute").fit(centres).kneighbors()[1][:, 0]
+        n = min(self.markers_per_type, centres.shape[1])
+        rank = np.full(centres.shape[1], n)
+        for centre, other in zip(centres, nearest, strict=True):
+            for contrast in (-np.abs(centre), -np.abs(centre - centres[other])):
+                best = np.argpartition(contrast, n - 1)[:n]
+                best = best[np.argsort(contrast[best], kind="stable")][: np.count_nonzero(contrast)]
+                rank[best] = np.minimum(rank[best], np.arange(len(best)))
+        return np.sort(np.argsort(rank, kind="stable")[: min(self.n_top_genes, (rank < n).sum())])
+
+    def transform_for(self, matrix: Matrix) -> Transform:
+        """Match the genes."""
+        if matrix.genes is None:
+            raise ValueError("The model was fitted on genes by name, and these features have none. Pass use_rep='X'.")
+        return _Project(self, matrix)
+
+
+class _Project(Transform):
+    stays_sparse = True
+
+    def __init__(self, reference: Counts, matrix: Matrix) -> None:
+        assert matrix.genes is not None
+        self._read = GeneReader(reference, matrix)
+        found = np.isin(reference.markers, self._read.present)
+        self._missing = [reference.genes[0][gene] for gene in reference.markers[~found]]
+        self._n_markers, basis = len(found), reference.basis[found]
+        if np.square(basis).sum() < reference.least_evidence * basis.shape[1]:
+            raise too_few_genes(self._missing, len(found), matrix.genes[0])
+        if self._missing:
+            # The missing genes take the values that the others lead one to expect.
+            overlap, identity = basis.T @ basis, np.eye(basis.shape[1])
+            expected = np.linalg.solve(reference.signal @ overlap + reference.noise * identity, reference.signal)
+            basis = basis + basis @ expected @ (identity - overlap)
+        weights = (basis / reference.spread[found, None]).astype(np.float32)
+        self._offset = reference.mean[found] @ weights
+        self._columns, self._weights = np.searchsorted(self._read.present, reference.markers[found]), weights
+
+    def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
+        return self._project(self._read(matrix, positions))
+
+    def all(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
+        return np.vstack(list(in_threads(partial(self, matrix), matrix.chunks(positions, True))))
+
+    def with_genes(self, matrix: Matrix, positions: np.ndarray, read: GeneReader) -> tuple[np.ndarray, csr_array]:
+        if not read.reads_like(self._read):
+            return super().with_genes(matrix, positions, read)
+        x = self._read.all(matrix, positions)
+        return self._project(x), x
+
+    def _project(self, x: csr_array) -> np.ndarray:
+        features = product(x[:, self._columns], self._weights) - self._offset
+        features[~has_counts(x)] = np.nan
+        return features
+
+    def check(self, matrix: Matrix, positions: np.ndarray) -> dict[str, Any]:
+        if self._missing:
+            warn(
+                GeneWarning,
+                f"The query lacks {len(self._missing)} of the model's {self._n_markers} genes "
+                f"({listing(self._missing, 5)}). They are estimated from the others. Fitting on the genes that both "
+                "have may be more accurate.",
+            )
+        return {"n_genes": self._n_markers, "missing_genes": self._missing}
