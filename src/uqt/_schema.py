@@ -18,6 +18,7 @@ REASONS = (
     "unlike the reference",
     "genes disagree",
     "unusual neighbours",
+    "like an excluded type",
     "between types",
     "error rate not shown",
     "below threshold",

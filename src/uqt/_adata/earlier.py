@@ -35,7 +35,7 @@ class Earlier(NamedTuple):
         return np.flatnonzero(self.split == SPLITS.index("held out"))
 
 
-def earlier_results(adata: AnnData, model: Annotator) -> Earlier | None:
+def earlier_results(adata: AnnData, model: Annotator, keep: bool) -> Earlier | None:
     """Find the model's own reference cells. Those whose out-of-fold results cannot be kept count as `train`."""
     for key in slots.result_keys(adata):
         if "split" not in slots.result_names(adata, key):
@@ -47,13 +47,27 @@ def earlier_results(adata: AnnData, model: Annotator) -> Earlier | None:
         split = np.where(same & (split >= 0), split, SPLITS.index("unlabelled")).astype(np.int8)
         held_out, results = split == SPLITS.index("held out"), {}
         if (
-            record.get("fingerprint") == model.fingerprint
+            keep
+            and record.get("fingerprint") == model.fingerprint
             and slots.slot(key, "proba") in adata.obsm
             and set(_KEPT) <= set(slots.result_names(adata, key))
         ):
             results = {name: slots.read_result(adata, key, name).to_numpy(np.float32)[held_out] for name in _KEPT}
             results["proba"] = np.asarray(adata.obsm[slots.slot(key, "proba")], np.float32)[held_out]
+            results |= _make_up_and_place(adata, key, model, held_out)
         else:
             split[held_out] = SPLITS.index("train")
         return Earlier(split, results, {"unlabeled": record.get("unlabeled")})
     return None
+
+
+def _make_up_and_place(adata: AnnData, key: str, model: Annotator, cells: np.ndarray) -> dict[str, np.ndarray]:
+    results = {}
+    if model.host is not None:
+        hosts = pd.Categorical(slots.read_result(adata, key, "host")).set_categories(model.host.organs)
+        results["host"] = hosts.codes[cells].astype(np.int16)
+        results["purity"] = slots.read_result(adata, key, "purity").to_numpy(np.float32)[cells]
+    if model.layout is not None:
+        places = adata.obsm.get(slots.umap_slot(key), np.full((adata.n_obs, 2), np.nan))
+        results["umap"] = np.asarray(places, np.float32)[cells]
+    return results

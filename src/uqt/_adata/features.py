@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,9 @@ from uqt._features import FEATURES, scales
 from uqt._features.matrix import Matrix, place_name
 from uqt._features.profiles import GeneView, Profiles
 from uqt._messages import listing, logger
+
+if TYPE_CHECKING:
+    from uqt import Annotator
 
 USUAL_EMBEDDINGS = (
     "X_scanvi_emb",
@@ -74,7 +77,7 @@ def find_reference_features(
         )
     if matrix.genes is None or asked is not None:
         return matrix, asked or "embedding"
-    kind = "counts" if not is_bulk(adata) and scales.are_single_cells(_examples(matrix)) else "expression"
+    kind = "counts" if not is_bulk(adata) and scales.are_single_cells(matrix.gene_examples()) else "expression"
     logger.info("Treating %s as features=%r: %s.", matrix.place, kind, FEATURES[kind].description)
     return matrix, kind
 
@@ -93,6 +96,11 @@ def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, 
     if origin["features"] == "embedding" or origin.get("scaled") or use_rep in adata.obsm:
         return find_features(adata, use_rep, layer, preferred=origin["use_rep"])
     return _unscaled(adata, use_rep, layer)
+
+
+def read_query(adata: AnnData, model: "Annotator", use_rep: str | None, layer: str | None, genes: Genes) -> Matrix:
+    """Resolve a query's features and its gene view for a model."""
+    return with_query_genes(adata, find_query_features(adata, use_rep, layer, model.origin), model.profiles, genes)
 
 
 def with_reference_genes(adata: AnnData, features: Matrix, kind: str, genes: Genes) -> Matrix:
@@ -131,6 +139,13 @@ def with_query_genes(adata: AnnData, features: Matrix, profiles: Profiles | None
     return features
 
 
+def reference_umap(adata: AnnData) -> np.ndarray | None:
+    """The reference's UMAP, if it has one."""
+    if (key := first_present(["X_umap", "umap"], adata.obsm)) is None or adata.obsm[key].shape[1:] != (2,):
+        return None
+    return np.array(adata.obsm[key], np.float32)
+
+
 def source_name(matrix: Matrix) -> str:
     """What `genes=` calls a matrix."""
     return matrix.layer or matrix.use_rep
@@ -141,7 +156,7 @@ def _gene_view(adata: AnnData, features: Matrix, genes: Genes) -> Matrix | None:
         return None
     if genes is None:
         sources = _gene_sources(adata) if features.genes is None else [features]
-        usable = [matrix for matrix in sources if _holds_expression(_examples(matrix))]
+        usable = [matrix for matrix in sources if _holds_expression(matrix.gene_examples())]
         return max(usable, key=lambda matrix: matrix.shape[1], default=None)
     if genes not in ("X", *(["raw"] if adata.raw is not None else []), *_layers(adata)):
         raise ValueError(
@@ -149,7 +164,7 @@ def _gene_view(adata: AnnData, features: Matrix, genes: Genes) -> Matrix | None:
             f"{listing(_layers(adata))}."
         )
     view = find_features(adata, None, genes) if genes in _layers(adata) else find_features(adata, genes, None)
-    if view.genes is None or not _holds_expression(_examples(view)):
+    if view.genes is None or not _holds_expression(view.gene_examples()):
         raise ValueError(
             f"genes={genes!r} must hold counts or log-normalised values of named genes, and {view.place} is unnamed, "
             "empty or scaled. Name another matrix, or pass genes=False."
@@ -170,24 +185,11 @@ def _unscaled(adata: AnnData, use_rep: str | None, layer: str | None) -> Matrix:
     if layer is not None or use_rep not in (None, "X"):
         return find_features(adata, use_rep, layer)
     for matrix in _gene_sources(adata):
-        if not scales.are_scaled(_examples(matrix)):
+        if not scales.is_scaled(matrix):
             if matrix.place != "X":
                 logger.info("X holds no unscaled genes, so they are taken from %s.", matrix.place)
             return matrix
     return find_features(adata, "X", None)
-
-
-def is_scaled(matrix: Matrix) -> bool:
-    """Whether a matrix of genes holds z-scores."""
-    return scales.are_scaled(_examples(matrix))
-
-
-def _examples(matrix: Matrix) -> np.ndarray:
-    """A few cells' genes, without any antibodies."""
-    assert matrix.genes is not None
-    cells = matrix.examples()
-    cells = np.asarray(cells.toarray() if sparse.issparse(cells) else cells, np.float32)
-    return np.nan_to_num(cells[:, np.any([np.array(naming) != "" for naming in matrix.genes], 0)])
 
 
 def _holds_expression(examples: np.ndarray) -> bool:

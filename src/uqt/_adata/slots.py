@@ -19,6 +19,11 @@ def slot(key: str, name: str) -> str:
     return f"{key}_{name}"
 
 
+def umap_slot(key: str) -> str:
+    """The name in obsm of the cells' places on the reference's UMAP."""
+    return f"X_{key}_umap"
+
+
 def is_record(value: object) -> bool:
     """Whether an entry of uns describes uqt's results."""
     return isinstance(value, Mapping) and {"schema_version", "fingerprint", "classes"} <= value.keys()
@@ -130,6 +135,7 @@ def category_orders(record: Mapping[str, Any]) -> dict[str, list[Any]]:
     if not record:
         return orders
     tree = read_tree(record)
+    orders["host"] = texts(record.get("organs", ()))
     orders |= {f"label_{level}": tree.nodes(i) for i, level in enumerate(tree.levels)}
     orders |= {"resolved_label": tree.all_nodes(), "model": [record["fingerprint"]]}
     return orders | dict.fromkeys(["label", "runner_up"], tree.paths[-1])

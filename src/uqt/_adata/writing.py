@@ -22,6 +22,7 @@ from uqt._adata.slots import (
     matrix_names,
     result_names,
     slot,
+    umap_slot,
 )
 from uqt._features.matrix import Matrix
 from uqt._messages import listing, logger
@@ -69,6 +70,12 @@ def write_annotation(
     if model.profiles is not None and matrix.gene_view is not None:
         # The search for novel populations needs them, and takes no model.
         details |= {"genes": source_name(matrix.gene_view), "profiles": model.profiles.stored()}
+    if model.host is not None:
+        details |= {"organs": list(model.host.organs), "host_check": dict(model.host.held_out)}
+    matrices = {slot(key, name): results[name] for name in MATRICES if name in results}
+    if model.layout is not None:
+        matrices[umap_slot(key)] = results["umap"]
+        details["outline"] = {"density": model.layout.outline, "extent": model.layout.extent}
     record = {
         "schema_version": SCHEMA_VERSION,
         "uqt_version": version("uqt"),
@@ -91,9 +98,7 @@ def write_annotation(
         for name in (*OBS_RESULTS, *level_results(model.tree.levels))
         if name in results
     }
-    replace_results(
-        adata, key, columns, {slot(key, name): results[name] for name in MATRICES if name in results}, record
-    )
+    replace_results(adata, key, columns, matrices, record)
     _log_statuses(results, key, model.features.unit)
 
 

@@ -11,6 +11,8 @@ import pandas as pd
 from uqt._annotator import file
 from uqt._annotator.calibration import Calibration, Rates
 from uqt._annotator.class_report import class_report
+from uqt._annotator.host import Host
+from uqt._annotator.layout import Layout
 from uqt._annotator.novelty import Novelty
 from uqt._annotator.support import Support
 from uqt._features.preprocessor import Preprocessor
@@ -35,7 +37,7 @@ class Annotator:
         The `error_rate`, `coverage` and `novelty_rate` that predictions use unless told otherwise.
     origin
         Where the reference's labels and features were found, the kind of `features`, and its size.
-    features, novelty, calibration, support, profiles, guarantee
+    features, novelty, calibration, support, profiles, guarantee, host, layout
         The other parts. Their contents may change between releases.
 
     Examples
@@ -55,6 +57,8 @@ class Annotator:
     origin: dict[str, Any]
     profiles: Profiles | None = None
     guarantee: Calibration | None = None
+    host: Host | None = None
+    layout: Layout | None = None
 
     @property
     def classes_(self) -> np.ndarray:

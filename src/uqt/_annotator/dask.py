@@ -21,7 +21,7 @@ def fill_lazily(run: Run, results: Results, matrix: Matrix, batches: np.ndarray)
     plans = plan_lazily(run, matrix, batches) if run.options.adapt else {}
     shared = dask.delayed((run, plans), traverse=False)  # one node of the graph, however many blocks use it
     blocks = list(matrix.delayed_blocks())
-    tasks = [dask.delayed(_annotate_block)(shared, block, batches[span]) for span, block in blocks]
+    tasks = [dask.delayed(_annotate_block)(shared, block, batches[span], span.start) for span, block in blocks]
     try:
         parts = dask.compute(*map(dask.delayed(_without_matrices), tasks) if matrix.is_lazy else tasks)
     except ValueError:
@@ -51,13 +51,15 @@ def plan_lazily(run: Run, matrix: Matrix, batches: np.ndarray) -> dict[int, Batc
     return {batch: run.plan(fetched, members[batch]) for batch in track(members)}
 
 
-def _annotate_block(shared: tuple[Run, dict[int, BatchPlan]], block: Matrix, batches: np.ndarray) -> Columns:
+def _annotate_block(
+    shared: tuple[Run, dict[int, BatchPlan]], block: Matrix, batches: np.ndarray, start: int
+) -> Columns:
     run, plans = shared
     results = run.blank_results(block.shape[0])
     with progress_bar("", shown=False):
         for batch, members in members_by_batch(batches).items() if plans else ():
-            run.fill(results, block, members, plans[batch])
-        run.fill(results, block, np.flatnonzero(~results.done))
+            run.fill(results, block, members, plans[batch], start)
+        run.fill(results, block, np.flatnonzero(~results.done), None, start)
     return results.columns
 
 

@@ -15,9 +15,11 @@ from safetensors.numpy import save
 
 from uqt._annotator import format_1
 from uqt._annotator.calibration import Calibration, Rates
+from uqt._annotator.host import Host
+from uqt._annotator.layout import Layout
 from uqt._annotator.novelty import Novelty
 from uqt._annotator.support import Support
-from uqt._features import FEATURES
+from uqt._features import KINDS
 from uqt._features.profiles import Profiles
 from uqt._files import replacing
 from uqt._part import Part, UnknownContentError, check_keys
@@ -33,7 +35,7 @@ _FINGERPRINT_DIGITS = 12
 
 #: Each part of an `Annotator`, and the classes that it may be of, by kind.
 PARTS: dict[str, Mapping[str, type[Part]]] = {
-    "features": {features.kind: features for features in FEATURES.values()},
+    "features": KINDS,
     "classifier": METHODS,
     "novelty": {Novelty.kind: Novelty},
     "calibration": {Calibration.kind: Calibration},
@@ -42,8 +44,10 @@ PARTS: dict[str, Mapping[str, type[Part]]] = {
     "rates": {Rates.kind: Rates},
     "profiles": {Profiles.kind: Profiles},
     "guarantee": {Calibration.kind: Calibration},
+    "host": {Host.kind: Host},
+    "layout": {Layout.kind: Layout},
 }
-_OPTIONAL = ("profiles", "guarantee")
+_OPTIONAL = ("profiles", "guarantee", "host", "layout")
 
 Arrays = dict[str, np.ndarray]
 

@@ -8,38 +8,31 @@ import numpy as np
 from sklearn.base import clone
 
 from uqt._annotator.annotator import Annotator
+from uqt._annotator.background import Background, held_out_figures
 from uqt._annotator.calibration import Calibration
+from uqt._annotator.fit_profiles import fit_profiles
+from uqt._annotator.host import Estimate, Host, Mixtures
+from uqt._annotator.layout import Layout
 from uqt._annotator.novelty import Novelty
 from uqt._annotator.predict import Cells, Predictor
 from uqt._annotator.results import Results
 from uqt._annotator.run import Options, Run, annotate
-from uqt._annotator.scores import Scores
+from uqt._annotator.scores import Labelled, Scores
 from uqt._annotator.support import Support
-from uqt._features.gene_space import GeneSpace, NoCountsError
+from uqt._features.gene_space import GeneSpace
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor
-from uqt._features.profiles import GeneEvidence, Profiles
-from uqt._messages import listing, logger, track, warn
+from uqt._messages import listing, track, warn
 from uqt._schema import REFERENCE, SPLITS, LabelTree
 from uqt._uncertainty.folds import assign_folds
 from uqt.exceptions import TrainingWarning
 from uqt.models import Classifier
 
 
-class Labelled(NamedTuple):
-    """Some cells of a matrix, and their classes."""
-
-    positions: np.ndarray
-    y: np.ndarray
-
-    def take(self, which: np.ndarray) -> "Labelled":
-        """Keep some, in the matrix's order."""
-        return Labelled(self.positions[np.sort(which)], self.y[np.sort(which)])
-
-
 class _Fold(NamedTuple):
     cells: Labelled
     model: Annotator  # fitted without them
+    background: Background | None  # the normal tissues that it has not seen either
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +46,8 @@ class Trainer:
     calibrated: bool
     per_label: bool
     options: Options
+    background: Background | None = None
+    umap: np.ndarray | None = None
 
     #: A cheap method is fitted once without each of this many folds, and then on all cells.
     cross_folds: int = 3
@@ -73,16 +68,20 @@ class Trainer:
         folds = []
         for members, _ in zip(held_out, stages, strict=False):
             changes = self.classifier.for_calibration() if self.classifier.cross_fitted else {}
-            without = train(reference.take(np.delete(everyone, members)), clone(self.classifier).set_params(**changes))
-            folds.append(_Fold(reference.take(members), without))
+            cells, others = reference.take(members), reference.take(np.delete(everyone, members))
+            seen = unseen = None
+            if self.background is not None:
+                seen, unseen = self.background.split(cells.positions, len(members) / len(everyone), rng)
+            folds.append(_Fold(cells, train(others, clone(self.classifier).set_params(**changes), seen), unseen))
         next(stages)
-        model = train(reference, self.classifier) if self.classifier.cross_fitted or not folds else folds[0].model
+        is_refitted = self.classifier.cross_fitted or not folds
+        model = train(reference, self.classifier, self.background) if is_refitted else folds[0].model
         next(stages)
-        model = replace(model, calibration=self._calibrate(folds, model, fetched, reference, rng))
+        model = self._calibrated(model, folds, fetched, reference, rng)
 
         results = Results(len(y), self.options.keep_probabilities)
         split = np.where(y >= 0, SPLITS.index("train"), SPLITS.index("unlabelled")).astype(np.int8)
-        for cells, without in folds:
+        for cells, without, _ in folds:
             run = Run(replace(without, calibration=model.calibration), fetched, self.options)
             run.fill(results, fetched, cells.positions)
             split[cells.positions] = SPLITS.index("held out")
@@ -91,7 +90,11 @@ class Trainer:
         if (view := matrix.gene_view) is not None:
             view = fetched if view.values is matrix.values else view
             shared = model.features if view is fetched and isinstance(model.features, GeneSpace) else None
-            model = replace(model, profiles=_fit_profiles(view, shared, reference, folds, results))
+            votes = self.calibrated and not isinstance(model.features, GeneSpace)
+            profiles = fit_profiles(view, shared, reference, [fold.cells for fold in folds], results, votes)
+            model = replace(model, profiles=profiles)
+        if self.umap is not None and (layout := _fit_layout(model, fetched, reference, self.umap, rng)):
+            model, results.columns["umap"] = replace(model, layout=layout), self.umap.copy()
         annotate(Run(model, matrix, self.options), matrix, np.where(y >= 0, REFERENCE, batches), batch_names, results)
         results.columns["split"] = split
         return model, results
@@ -106,39 +109,57 @@ class Trainer:
         )
 
     def _train(
-        self, matrix: Matrix, cells: Labelled, classifier: Classifier, sizes: np.ndarray, rng: np.random.Generator
+        self,
+        matrix: Matrix,
+        cells: Labelled,
+        classifier: Classifier,
+        background: Background | None,
+        sizes: np.ndarray,
+        rng: np.random.Generator,
     ) -> Annotator:
         features, x = self.features.fit(matrix, *cells)
-        x, y = _without_empty_cells(x, cells.y)
-        n_folds = self.cross_folds if classifier.cross_fitted else self.holdout_folds
+        (x, y), host = _without_empty_cells(x, cells.y), None
+        fold_sizes = sizes * (1 - 1 / (self.cross_folds if classifier.cross_fitted else self.holdout_folds))
+        if background is not None:
+            biopsies = background.biopsies(features, x, y, rng)
+            host, tumours = Host(organs=background.organs).fit(biopsies), biopsies.take(biopsies.y >= 0)
+            x, y, fold_sizes = tumours.x, tumours.y, fold_sizes * len(tumours.y) / len(y)
         return Annotator(
             features=features,
             classifier=classifier.fit(x, y),
-            novelty=Novelty().fit(x, y, sizes * (1 - 1 / n_folds), rng),
+            novelty=Novelty(**features.novelty_options).fit(x, y, fold_sizes, rng),
             calibration=Calibration(),
             support=Support(class_sizes=sizes, counts=self.calibrated),
             tree=self.tree,
             rates=self.options.rates,
             origin=self.origin,
+            host=host,
         )
 
-    def _calibrate(
-        self, folds: list[_Fold], model: Annotator, matrix: Matrix, reference: Labelled, rng: np.random.Generator
-    ) -> Calibration:
+    def _calibrated(
+        self, model: Annotator, folds: list[_Fold], matrix: Matrix, reference: Labelled, rng: np.random.Generator
+    ) -> Annotator:
         calibration = Calibration(per_label=self.per_label)
         if not folds:  # every class has one cell
             predictor = Predictor.of(model, matrix, self.options.device)
             scores = predictor.scores(predictor.read(matrix, reference.positions))
             nothing = calibration.fit_thresholds(scores.take(reference.y < 0), reference.y[:0], self.tree)
-            return replace(nothing, novelty_null=np.sort(scores.novelty))
+            return replace(model, calibration=replace(nothing, novelty_null=np.sort(scores.novelty)))
 
         most = calibration.most_cells_per_label if self.per_label else calibration.most_cells
-        share, samples = most / sum(len(fold.cells.y) for fold in folds), []
-        for cells, without in folds:
+        share, samples, biopsies = most / sum(len(fold.cells.y) for fold in folds), [], []
+        for cells, without, background in folds:
             picked = cells.take(rng.permutation(len(cells.y))[: int(np.ceil(share * len(cells.y)))])
             predictor = Predictor.of(without, matrix, self.options.device)
             read = predictor.read(matrix, picked.positions)
-            samples.append(_Sample(predictor, read.take(~read.empty), picked.y[~read.empty]))
+            read, y = read.take(~read.empty), picked.y[~read.empty]
+            if background is not None and without.host is not None:
+                mixed = background.biopsies(without.features, read.x, y, rng)
+                biopsies.append((mixed, without.host.estimate(mixed.x), predictor.novelty(mixed.x[mixed.y >= 0])))
+                # Copies of one tumour are not independent, so each counts once: as it is, or as its first mixture.
+                is_mixed = (rng.random(len(y)) < 0.5) & (len(mixed.y) > len(y))
+                read = read._replace(x=mixed.x[np.arange(len(y)) + len(y) * is_mixed])
+            samples.append(_Sample(predictor, read, y))
         if self.calibrated:
             calibration = _fit_scaling(calibration, samples, rng)
         scores = Scores.joined(
@@ -147,7 +168,15 @@ class Trainer:
                 for predictor, cells, _ in samples
             ]
         )
-        return calibration.fit_thresholds(scores, np.concatenate([sample.y for sample in samples]), self.tree)
+        calibration = calibration.fit_thresholds(scores, np.concatenate([sample.y for sample in samples]), self.tree)
+        if model.host is None:
+            return replace(model, calibration=calibration)
+        mixtures, estimates, novelty = zip(*biopsies, strict=True)
+        figures = held_out_figures(
+            Mixtures.joined(list(mixtures)), Estimate(*map(np.concatenate, zip(*estimates, strict=True)))
+        )
+        calibration = replace(calibration, novelty_null=np.sort(np.concatenate(novelty)))
+        return replace(model, calibration=calibration, host=replace(model.host, held_out=figures))
 
     def _warn_of_types_never_predicted(self, y: np.ndarray, label: np.ndarray) -> None:
         if len(never := np.setdiff1d(y, label)):
@@ -167,23 +196,12 @@ def _without_empty_cells(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.n
     return np.nan_to_num(x[kept]), y[kept]
 
 
-def _fit_profiles(
-    genes: Matrix, shared: GeneSpace | None, reference: Labelled, folds: list[_Fold], results: Results
-) -> Profiles | None:
-    """Sum up a sample of each type, and learn how far held-out cells stray from the type that they were given."""
-    sizes, sample = np.bincount(reference.y), reference.take(Profiles().sample(reference.y))
-    genes = genes.fetched(sample.positions)
-    try:
-        space, x = Profiles().fit_genes(genes, sample.positions, strict=False, like=shared)
-    except NoCountsError:
-        logger.info("The labelled cells have no counts in %s, so their genes are not used.", genes.place)
-        return None
-    misfits = np.full((len(sample.y), 2), np.nan)
-    for fold in folds:
-        held_out = np.isin(sample.positions, fold.cells.positions)
-        without = GeneEvidence(space.fit(x[~held_out], sample.y[~held_out], sizes), np.arange(x.shape[1]))
-        misfits[held_out] = without.misfits(x[held_out], results.columns["label"][sample.positions[held_out]])
-    return space.fit(x, sample.y, sizes).fit_scale(results.columns["novelty"][sample.positions], misfits).compact()
+def _fit_layout(
+    model: Annotator, matrix: Matrix, reference: Labelled, umap: np.ndarray, rng: np.random.Generator
+) -> Layout | None:
+    positions, y = reference.take(rng.permutation(len(reference.y))[: Layout.most_cells])
+    x = model.features.transform_for(matrix).all(matrix, positions)
+    return Layout().fit(x, y, np.where(np.isnan(x[:, :1]), np.nan, umap[positions]), rng)
 
 
 class _Sample(NamedTuple):

@@ -28,7 +28,7 @@ _METHODS: dict[str, dict[str, Any]] = {
     "wknn": {"vote_floor": 1e-6},
     "random_forest": {"vote_floor": 1e-6},
 }
-_NOVELTY = {"angle_floor": 0.02}
+_NOVELTY = {"angle_floor": 0.02, "distance_power": 0.25}
 _CALIBRATION = {
     "grid": np.concatenate([[0.9999, 0.9995], np.arange(999, 990, -1) / 1000, np.arange(198, -1, -1) / 200]),
     "risk": 0.1,
@@ -82,6 +82,7 @@ def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple
 
 
 def _features(kind: str, old: dict[str, Any]) -> dict[str, Any]:
+    old.pop("least_likeness", None)
     return old | _EXPRESSION | {"scale": _SCALES[old["scale"]]} if kind == "expression" else old | _EMBEDDING
 
 

@@ -50,6 +50,6 @@ def _scores(run: Run, matrix: Matrix, labelled: np.ndarray, batches: np.ndarray)
     for cells in track(members.values()):
         if len(wanted := np.intersect1d(cells, labelled)):
             plan = run.plan(matrix, cells) if run.options.adapt else None
-            parts += [run.scores(matrix, chunk, plan) for chunk in matrix.chunks(wanted)]
+            parts += [run.scores(run.predictor.read(matrix, chunk), plan) for chunk in matrix.chunks(wanted)]
             order.append(wanted)
     return Scores.joined(parts).take(np.concatenate(order).argsort())

@@ -25,6 +25,8 @@ class MappingRules:
     """The shares of novel and of sure cells that mark a batch. Shares of sure cells are relative to the reference's."""
 
     least_cells: int = 50
+    #: A cohort of tissue samples gets a warning if most of them are novel, and at least this many.
+    least_samples: int = 3
     #: A cell is novel here if it is more so than all but this share of the reference,
     novelty_rate: float = 0.05
     #: and sure if it is not, and has this confidence.
@@ -68,7 +70,8 @@ class MappingRules:
             )
         else:
             lost = novel > self.unsure_novel and sure < self.unsure_sure * usual
-        collapsed = novel > self.collapsed_novel and sure < self.collapsed_sure * usual
+        is_learnt = model.features.corrects_batches  # a projection of genes has nothing to squeeze cells with
+        collapsed = is_learnt and novel > self.collapsed_novel and sure < self.collapsed_sure * usual
         if n < self.least_cells:
             verdict = "too few cells"
         elif lost or (collapsed and not is_mixed):

@@ -26,7 +26,7 @@ class Novelty(Part):
     """The reference as prototypes, in a space whitened by the pooled within-class covariance."""
 
     kind = "prototype_distance"
-    stored_keys = ("origin", "whitening", "prototypes", "centres", "angle_floor")
+    stored_keys = ("origin", "whitening", "prototypes", "centres", "angle_floor", "distance_power")
 
     most_prototypes: int = 672
     cells_per_prototype: int = 8
@@ -36,6 +36,8 @@ class Novelty(Part):
     shrinkage: float = 0.15
     #: In few dimensions a far cell can lie at no angle to a prototype. Its distance must still count.
     angle_floor: float = 0.02
+    #: The powers of the squared distance and of the angle add up to a half.
+    distance_power: float = 0.25
 
     origin: np.ndarray = learnt()
     whitening: np.ndarray = learnt()
@@ -88,6 +90,6 @@ class Novelty(Part):
             cells, groups = (x - origin) @ whitening, (len(x), *self.prototypes.shape[:2])
             distance = squared_distances(cells, prototypes).view(groups).amin(2).mean(1).clamp_(min=0)
             cosine = (normalize(cells) @ directions).view(groups).amax(2).mean(1)
-            return (distance * (2 + self.angle_floor - 2 * cosine)).sqrt_().sqrt_()
+            return distance**self.distance_power * (2 + self.angle_floor - 2 * cosine) ** (0.5 - self.distance_power)
 
         return score

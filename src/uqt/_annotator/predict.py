@@ -12,6 +12,7 @@ import torch
 from scipy import sparse
 
 from uqt._annotator.annotator import Annotator
+from uqt._annotator.host import NO_HOST
 from uqt._annotator.scores import Scores
 from uqt._compute import map_blocks, resolve_device
 from uqt._features.matrix import Matrix
@@ -74,6 +75,7 @@ class Predictor:
         proba, disagreement, feature_novelty = self.classify(x)
         novelty = feature_novelty = np.where(cells.empty, np.float32(calibration.utter_novelty), feature_novelty)
         if self.genes is not None and cells.genes is not None:
+            proba = self.genes.vote(proba, cells.genes)
             novelty = self.genes.novelty(novelty, cells.genes, proba.argmax(1))
         if adaptation is not None:
             novelty = novelty / adaptation.novelty_excess
@@ -81,7 +83,20 @@ class Predictor:
         scores = Scores(proba, disagreement, novelty, feature_novelty, np.full(len(x), NO_REASON, np.int8))
         if adaptation is not None:
             scores = adaptation.among_neighbours(scores, cells, self)
+        if self.model.host is not None:
+            scores = scores.barred(self.model.host.estimate(cells.x).is_normal, "normal tissue")
         return scores.barred(cells.empty, "no counts")
+
+    def describe(self, cells: Cells, adaptation: Adaptation | None) -> dict[str, np.ndarray]:
+        """The results that no label depends on: a biopsy's make-up, and a cell's place on the reference's UMAP."""
+        results, model = {}, self.model
+        if model.host is not None:
+            results["purity"], results["host"], _ = model.host.estimate(cells.x)
+            results["purity"][cells.empty], results["host"][cells.empty] = np.nan, NO_HOST
+        if model.layout is not None:
+            results["umap"] = model.layout.place(cells.x - (adaptation.shift if adaptation else 0), self._ready.device)
+            results["umap"][cells.empty] = np.nan
+        return results
 
     def classify(self, x: np.ndarray) -> list[np.ndarray]:
         """The mean of the classifier's calibrated draws, their disagreement, and the features' novelty."""

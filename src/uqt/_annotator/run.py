@@ -11,12 +11,12 @@ from uqt._annotator.annotator import Annotator
 from uqt._annotator.calibration import Rates, Thresholds
 from uqt._annotator.decide import decide
 from uqt._annotator.mapping import RULES, MappingQuality
-from uqt._annotator.predict import Predictor
+from uqt._annotator.predict import Cells, Predictor
 from uqt._annotator.results import Results, named
 from uqt._annotator.scores import Scores
 from uqt._features.matrix import Matrix, spread_out
 from uqt._messages import listing, track, warn
-from uqt._schema import MAPPING_QUALITIES, NO_REASON, REASONS, REFERENCE
+from uqt._schema import MAPPING_QUALITIES, NO_REASON, REASONS, REFERENCE, STATUSES
 from uqt._threads import in_threads
 from uqt._uncertainty import geometry
 from uqt._uncertainty.conformal import pvalues
@@ -32,6 +32,8 @@ class Options:
     level: str | None
     keep_probabilities: bool
     device: str | None
+    #: The classes that are ruled out: groups x classes, and each cell's group.
+    exclude: tuple[np.ndarray, np.ndarray] | None = None
 
 
 class Run:
@@ -57,18 +59,26 @@ class Run:
         # Thresholds that labels have proven need no guesses added.
         return plan._replace(thresholds=self.thresholds) if self.calibration.adapted else plan
 
-    def scores(self, matrix: Matrix, positions: np.ndarray, plan: BatchPlan | None) -> Scores:
+    def scores(self, cells: Cells, plan: BatchPlan | None) -> Scores:
         """Score a chunk of cells, which are of one batch if there is a plan."""
-        scores = self.predictor.scores(self.predictor.read(matrix, positions), plan and plan.adaptation)
+        scores = self.predictor.scores(cells, plan and plan.adaptation)
         return scores.barred(plan is not None and plan.quality.verdict == "failed", "failed mapping")
 
-    def fill(self, results: Results, matrix: Matrix, positions: np.ndarray, plan: BatchPlan | None = None) -> None:
-        """Annotate the cells at increasing `positions`."""
-        thresholds, stays_sparse = plan.thresholds if plan else self.thresholds, self.predictor.transform.stays_sparse
-        chunks = matrix.chunks(positions, stays_sparse)
+    def fill(
+        self, results: Results, matrix: Matrix, positions: np.ndarray, plan: BatchPlan | None = None, start: int = 0
+    ) -> None:
+        """Annotate the cells at increasing `positions` of a matrix, which may be the query's block from `start`."""
+
+        def annotate_chunk(chunk: np.ndarray) -> dict[str, np.ndarray]:
+            cells = self.predictor.read(matrix, chunk)
+            columns = self._results(
+                self.scores(cells, plan), plan.thresholds if plan else self.thresholds, start + chunk
+            )
+            return columns | self.predictor.describe(cells, plan and plan.adaptation)
+
+        chunks = matrix.chunks(positions, stays_sparse := self.predictor.transform.stays_sparse)
         each = in_threads if stays_sparse or matrix.gene_view is not None else map
-        done = each(lambda chunk: self._results(self.scores(matrix, chunk, plan), thresholds), chunks)
-        for chunk, columns in zip(track(chunks), done, strict=True):
+        for chunk, columns in zip(track(chunks), each(annotate_chunk, chunks), strict=True):
             results.put(chunk, columns)
 
     def decide_again(self, results: Results, positions: np.ndarray, kept: Mapping[str, np.ndarray]) -> None:
@@ -77,16 +87,17 @@ class Run:
             novelty, blank = kept["novelty"], np.zeros(len(positions), np.float32)
             scores = Scores(kept["proba"], blank, novelty, novelty, np.full(len(positions), NO_REASON, np.int8))
             scores = scores.barred(novelty == np.float32(self.model.calibration.utter_novelty), "no counts")
-            results.put(positions, self._results(scores, self.thresholds) | dict(kept))
+            results.put(positions, self._results(scores, self.thresholds, positions) | dict(kept))
 
-    def _results(self, scores: Scores, thresholds: Thresholds) -> dict[str, np.ndarray]:
+    def _results(self, scores: Scores, thresholds: Thresholds, positions: np.ndarray) -> dict[str, np.ndarray]:
         model, final = self.model, scores if self.guarantee is None else self.guarantee.rescaled(scores)
-        decisions = decide(final, thresholds, self.calibration.novelty_null, model.tree, self.level)
+        excluded = None if self.options.exclude is None else self.options.exclude[0][self.options.exclude[1][positions]]
+        decisions = decide(final, thresholds, self.calibration.novelty_null, model.tree, self.level, excluded)
         pvalue = (
             decisions.novelty_pvalue if final is scores else pvalues(scores.novelty, model.calibration.novelty_null)
         )
         predictive, data = model.support.split(
-            final.proba, scores.disagreement, pvalue, self.predictor.n_draws, self.options.device
+            decisions.proba, scores.disagreement, pvalue, self.predictor.n_draws, self.options.device
         )
         return named(decisions, model.tree) | {
             "novelty": scores.novelty,
@@ -95,7 +106,7 @@ class Run:
             "data_uncertainty": data,
             # What a batch is rated by. These are not stored.
             "feature_novelty": scores.feature_novelty,
-            "own_confidence": decisions.levels[-1].confidence if final is scores else scores.confidence,
+            "own_confidence": decisions.levels[-1].confidence if decisions.proba is scores.proba else scores.confidence,
         }
 
 
@@ -137,7 +148,10 @@ def annotate(run: Run, matrix: Matrix, batches: np.ndarray, batch_names: list[st
     for batch, positions in members.items():
         columns["mapping"][positions] = MAPPING_QUALITIES.index(plans[batch].quality.verdict)
     by_name = {batch_names[batch]: plans[batch] for batch in members}
-    _warn_of_failures(by_name, unit)
+    if unit == "sample":
+        _warn_of_unlike_cohorts({batch_names[batch]: columns["status"][own] for batch, own in members.items()}, by_name)
+    else:
+        _warn_of_failures(by_name, unit)
     if options.adapt and np.isfinite(run.thresholds.confidence[run.level]).any():
         _warn_of_batches_left_empty(
             {
@@ -162,6 +176,22 @@ def _warn_of_failures(plans: Mapping[str, BatchPlan], unit: str) -> None:
             f"The mapping failed for {listing(failed)}: few of the {unit}s are both like the reference and surely "
             "labelled, so do not trust their labels. Check that they were mapped with the reference's own model, genes "
             "and normalisation, and are of its species and tissue. A batch of one unseen type looks the same.",
+        )
+
+
+def _warn_of_unlike_cohorts(statuses: Mapping[str, np.ndarray], plans: Mapping[str, BatchPlan]) -> None:
+    novel = {name: codes == STATUSES.index("novel") for name, codes in statuses.items()}
+    unlike = [
+        f"{flags.sum()} of the {len(flags)} samples of {name!r}"
+        for name, flags in novel.items()
+        if (flags.sum() >= RULES.least_samples and flags.mean() > 0.5) or plans[name].quality.verdict == "failed"
+    ]
+    if unlike:
+        warn(
+            MappingWarning,
+            f"{', '.join(unlike[:10])} are unlike the reference. They may be of types that it lacks, or from another "
+            "platform, such as microarrays. For another platform, fit on a reference from it, or give uqt.tl.calibrate "
+            "a hundred of its samples with known labels.",
         )
 
 

@@ -8,6 +8,17 @@ import numpy as np
 from uqt._schema import NO_REASON, REASONS
 
 
+class Labelled(NamedTuple):
+    """Some cells of a matrix, and their classes."""
+
+    positions: np.ndarray
+    y: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Labelled":
+        """Keep some, in the matrix's order."""
+        return Labelled(self.positions[np.sort(which)], self.y[np.sort(which)])
+
+
 class Scores(NamedTuple):
     """What the evidence says, with one entry a cell."""
 
@@ -37,6 +48,13 @@ class Scores(NamedTuple):
         code = REASONS.index(reason)
         applies = which & (self.eligible | (self.obstacle > code))
         return self._replace(obstacle=np.where(applies, np.int8(code), self.obstacle))
+
+    def without(self, excluded: np.ndarray, most_lost: float = 0.9) -> Self:
+        """Rule out cells x classes. A cell that loses nearly all its probability says little about what is left."""
+        kept = np.where(excluded, 0, self.proba.clip(1e-30))
+        left = kept.sum(1, keepdims=True)
+        proba = np.where(excluded.any(1, keepdims=True), kept / left, self.proba)
+        return self._replace(proba=proba).barred(left[:, 0] < 1 - most_lost, "like an excluded type")
 
     def take(self, which: np.ndarray) -> Self:
         """Keep some cells."""

@@ -4,10 +4,13 @@ from uqt._features.counts import Counts
 from uqt._features.embedding import Embedding
 from uqt._features.expression import Expression
 from uqt._features.preprocessor import Preprocessor
+from uqt._features.ranks import Ranks
 
 #: The kinds of features, by the name that `features=` takes.
 FEATURES: dict[str, type[Preprocessor]] = {
     "embedding": Embedding,
     "counts": Counts,
-    "expression": Expression,
+    "expression": Ranks,
 }
+#: The same by the kind that a model file names, with those that are only chosen in another's place.
+KINDS = {features.kind: features for features in (*FEATURES.values(), Expression)}

@@ -85,14 +85,24 @@ class Matrix:
             )
         return self._examples[0] if columns is None else self._examples[0][:, columns]
 
+    def gene_examples(self) -> np.ndarray:
+        """The same, dense and finite, without any antibodies."""
+        assert self.genes is not None
+        cells = self.examples()
+        cells = np.asarray(cells.toarray() if sparse.issparse(cells) else cells, np.float32)
+        return np.nan_to_num(cells[:, np.any([np.array(naming) != "" for naming in self.genes], 0)])
+
     def read(self, positions: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         """Return the cells at increasing `positions`, dense and finite."""
-        block = self.block(positions, columns)
-        block = np.asarray(block.toarray() if sparse.issparse(block) else block)
-        block = block.astype(np.promote_types(block.dtype, np.float32), copy=False)
-        if not (finite := np.isfinite(block)).all():
+        if not (finite := np.isfinite(block := self.dense(positions, columns))).all():
             self.refuse(positions[finite.all(1).argmin()], lambda earlier: self.read(earlier, columns))
         return block
+
+    def dense(self, positions: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """The same, unchecked."""
+        block = self.block(positions, columns)
+        block = np.asarray(block.toarray() if sparse.issparse(block) else block)
+        return block.astype(np.promote_types(block.dtype, np.float32), copy=False)
 
     def block(self, positions: np.ndarray, columns: np.ndarray | None = None) -> Any:
         """Return the cells at increasing `positions` in memory, as they are stored and unchecked."""
@@ -106,7 +116,7 @@ class Matrix:
             read(earlier)
         raise ValueError(
             f"{self.place} has NaN or infinite values, first in row {first} ({self.cell_names[first]!r}). "
-            "Remove those cells, or compute the features again."
+            "Remove those cells or the columns that have them, or compute the features again."
         )
 
     def delayed_blocks(self) -> Iterator[tuple[slice, Any]]:

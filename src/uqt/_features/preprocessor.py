@@ -1,6 +1,8 @@
 """What every kind of features provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,6 +22,8 @@ class Transform(ABC):
     completeness: float = 1.0
     #: Whether sparse cells are read as such, so that more fit in a chunk.
     stays_sparse: bool = False
+    #: Where features are genes: the positions and names of those that the matrix has.
+    genes: Mapping[int, str] = MappingProxyType({})
 
     @abstractmethod
     def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
@@ -56,11 +60,17 @@ class Preprocessor(Part, ABC):
     corrects_batches: ClassVar[bool] = True
     #: For the log and for `uqt info`.
     description: ClassVar[str]
+    #: The constants of novelty that differ for these features.
+    novelty_options: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
     def configured(cls, **options: Any) -> Self:
         """Make an unfitted one, with those of `fit`'s options that it has a field for."""
         return cls(**{name: value for name, value in options.items() if hasattr(cls, name)})
+
+    def suited_to(self, matrix: Matrix) -> "Preprocessor":
+        """This one, or another to take its place for a reference."""
+        return self
 
     @abstractmethod
     def fit(self, matrix: Matrix, positions: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:

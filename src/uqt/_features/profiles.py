@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 from scipy import sparse
+from scipy.special import softmax
 
 from uqt._features.gene_space import GeneReader, GeneSpace, has_counts, product, type_moments
 from uqt._features.matrix import Matrix
@@ -20,7 +21,7 @@ class Profiles(GeneSpace):
     stored_keys = (
         *GeneSpace.stored_keys,
         *("mean", "spread", "n", "overall", "weight", "typical_spread", "quiet_level", "quiet_cells", "angle_floor"),
-        *("centre", "slopes", "power"),
+        *("centre", "slopes", "power", "vote_share", "vote_floor", "sharpness"),
     )
 
     most_cells: int = 20_000
@@ -35,6 +36,10 @@ class Profiles(GeneSpace):
     angle_floor: float = 0.02
     #: Genes show a laboratory more than a mapping does, so their scale is this share of what held-out cells call for.
     leniency: float = 0.6
+    #: The genes' share of a cell's log probabilities. The floor keeps them from overturning a sure label: they then
+    #: speak against it as novelty.
+    vote_share: float = 0.3
+    vote_floor: float = 0.002
 
     mean: np.ndarray = learnt()  # types x genes, as is the spread
     spread: np.ndarray = learnt()
@@ -47,6 +52,8 @@ class Profiles(GeneSpace):
     centre: np.ndarray = learnt()
     slopes: np.ndarray = learnt()
     power: float = 1.0
+    #: Turns a cell's cosines to the types into calibrated logits.
+    sharpness: float = 0.0
 
     def fit(self, x: sparse.csr_array, y: np.ndarray, sizes: np.ndarray) -> Self:
         """Sum up a sample that `fit_genes` returned, from a reference whose types have these `sizes`."""
@@ -114,8 +121,7 @@ class GeneEvidence:
         shifted = x.indices + np.repeat(label.astype(x.indices.dtype) * x.shape[1], np.diff(x.indptr))
         by_type = sparse.csr_array((x.data, shifted, x.indptr), (x.shape[0], self.mean.size))
         along, surprise, total = product(by_type, self._table).T
-        length = np.sqrt(sparse.csr_array((np.square(x.data), x.indices, x.indptr), x.shape) @ np.square(self.weight))
-        angle = 1 + self.profiles.angle_floor - along / length.clip(1e-9)
+        angle = 1 + self.profiles.angle_floor - along / self._lengths(x)
         misfits = np.column_stack([np.log(angle.clip(1e-9)), surprise / total.clip(1e-9)])
         return np.where(((total > 0) & (self.profiles.n[label] > 0))[:, None], misfits, np.nan)
 
@@ -126,15 +132,35 @@ class GeneEvidence:
         combined = np.exp(centre[0] + self.profiles.power * excess.clip(max=50))
         return np.where(np.isnan(excess), novelty, combined).astype(np.float32)
 
+    def cosines(self, x: sparse.csr_array) -> np.ndarray:
+        """Cells x types, on marker genes."""
+        return product(x, self._directions) / self._lengths(x)[:, None]
+
+    def vote(self, proba: np.ndarray, x: sparse.csr_array) -> np.ndarray:
+        """Weigh an embedding's probabilities by what the genes say."""
+        if not (share := self.profiles.vote_share):
+            return proba
+        votes = softmax(self.profiles.sharpness * self.cosines(x), 1) + self.profiles.vote_floor
+        weighed = np.where(has_counts(x)[:, None], proba ** (1 - share) * votes**share, proba)
+        return (weighed / weighed.sum(1, keepdims=True)).astype(np.float32)
+
+    def _lengths(self, x: sparse.csr_array) -> np.ndarray:
+        squares = sparse.csr_array((np.square(x.data), x.indices, x.indptr), x.shape)
+        return np.sqrt(squares @ np.square(self.weight)).clip(1e-9)
+
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        """Genes x types."""
+        weighed = self.mean * self.weight
+        return np.ascontiguousarray((weighed * self.weight / np.linalg.norm(weighed, axis=1)[:, None].clip(1e-9)).T)
+
     @cached_property
     def _table(self) -> np.ndarray:
         """For each type and gene, what a unit of expression adds to the three sums of `misfits`."""
-        direction = self.mean * self.weight
-        direction *= self.weight / np.linalg.norm(direction, axis=1, keepdims=True).clip(1e-9)
         floor = self.profiles.quiet_level + self.profiles.quiet_cells / self.profiles.n[:, None].clip(1)
         surprise = -np.log(self.mean + floor)
         surprise -= (surprise * self.mean).sum(1, keepdims=True) / self.mean.sum(1, keepdims=True).clip(1e-9)
-        return np.stack([direction, surprise, np.ones_like(direction)], -1, dtype=np.float32).reshape(-1, 3)
+        return np.stack([self._directions.T, surprise, np.ones_like(surprise)], -1, dtype=np.float32).reshape(-1, 3)
 
 
 class GeneView(GeneEvidence):

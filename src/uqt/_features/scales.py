@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from uqt._features.matrix import Matrix
+
 # The codes that a model file holds, and the words for them.
 COUNTS, LINEAR, LOG, CENTRED = "counts", "linear", "log", "centred"
 WORDS = {COUNTS: "counts", LINEAR: "normalised counts or TPM", LOG: "log values", CENTRED: "z-scores"}
@@ -28,9 +30,19 @@ def reference_scale(x: np.ndarray) -> str:
     return str(names[counts.argmax()])
 
 
-def are_scaled(x: np.ndarray) -> bool:
-    """Whether some cells' genes were centred."""
+def is_scaled(matrix: Matrix) -> bool:
+    """Whether a matrix's genes were centred."""
+    x = matrix.gene_examples()
     return bool(x.min(initial=0) < 0 and reference_scale(x) == CENTRED)
+
+
+def as_logs(x: np.ndarray, scale: str, total: float | None = None) -> np.ndarray:
+    """Log a cohort at one `total`, by default its median, unless it is logged."""
+    if not is_linear(scale):
+        return x if scale == CENTRED else x.clip(0)  # the long tail of log(x + 0.001) is only noise about zero
+    totals = (x := x.clip(0)).sum(1, keepdims=True).clip(1e-30)
+    # Shares of 1 would all be near zero, where log(1 + x) is no logarithm.
+    return np.log2(1 + x * (max(total or np.median(totals), x.shape[1]) / totals))
 
 
 def are_single_cells(x: np.ndarray) -> bool:

@@ -4,9 +4,22 @@ from uqt.tl._adp import adp
 from uqt.tl._benchmark import benchmark
 from uqt.tl._calibrate import calibrate
 from uqt.tl._evaluate import evaluate
+from uqt.tl._explain import explain
 from uqt.tl._fit import fit
+from uqt.tl._label_clusters import label_clusters
 from uqt.tl._map_query import map_query
 from uqt.tl._populations import novel_populations
 from uqt.tl._predict import predict
 
-__all__ = ["adp", "benchmark", "calibrate", "evaluate", "fit", "map_query", "novel_populations", "predict"]
+__all__ = [
+    "adp",
+    "benchmark",
+    "calibrate",
+    "evaluate",
+    "explain",
+    "fit",
+    "label_clusters",
+    "map_query",
+    "novel_populations",
+    "predict",
+]

@@ -8,7 +8,7 @@ import numpy as np
 from anndata import AnnData
 
 from uqt._adata.columns import check_anndata, read_batches
-from uqt._adata.features import Genes, find_query_features, with_query_genes
+from uqt._adata.features import Genes, read_query
 from uqt._adata.labels import UNLABELED, Unlabeled, class_positions
 from uqt._adata.trees import read_levels
 from uqt._load import as_annotator
@@ -98,7 +98,7 @@ def calibrate(
             ", ".join(f"{n} {name!r}" for name, n in labels[unknown].remove_unused_categories().value_counts().items()),
             listing(query.obs_names[unknown], 5),
         )
-    matrix = with_query_genes(query, find_query_features(query, use_rep, layer, model.origin), model.profiles, genes)
+    matrix = read_query(query, model, use_rep, layer, genes)
     options = Options(rates, bool(adapt), None, False, device)
     per_label = (model.guarantee or model.calibration).per_label if per_label is None else bool(per_label)
     with progress_bar("Calibrating", None):

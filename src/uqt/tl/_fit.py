@@ -8,13 +8,15 @@ import numpy as np
 from anndata import AnnData
 from numpy.typing import ArrayLike
 
+from uqt._adata.background import read_background
 from uqt._adata.columns import read_batches, read_mask
-from uqt._adata.features import Genes, find_reference_features, is_scaled, with_reference_genes
+from uqt._adata.features import Genes, find_reference_features, reference_umap, with_reference_genes
 from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, find_labels_key, unlabeled_words, warn_of_twins
 from uqt._adata.trees import build_tree, read_levels, warn_of_lost_branches
 from uqt._adata.writing import check_writable, write_annotation
 from uqt._features import FEATURES
 from uqt._features.preprocessor import MAX_FEATURES
+from uqt._features.scales import is_scaled
 from uqt._messages import logger, progress_bar, warn
 from uqt._schema import ALWAYS_WRITTEN
 from uqt.exceptions import ScaleWarning
@@ -36,6 +38,8 @@ def fit(
     n_top_genes: int = 2000,
     reference: str | ArrayLike | None = None,
     batch_key: str | None = None,
+    background: AnnData | None = None,
+    background_key: str | None = None,
     method: str | BaseEstimator = "robust_ensemble",
     method_params: Mapping[str, Any] | None = None,
     calibration: Literal["temperature"] | None = "temperature",
@@ -81,6 +85,10 @@ def fit(
     batch_key
         The column of `obs` with batches, donors or studies. Whole batches are then held out for calibration, which is
         closer to meeting a new query than holding out random rows. The other rows are judged by batch.
+    background, background_key
+        For tumours: samples of normal tissue, and the column of their `obs` that names the organ. The model then
+        trains on simulated biopsies too, estimates purity and host tissue, and never calls normal tissue confident.
+        A column `patient` in both objects, or TCGA's barcodes, keep a patient's two samples in one fold.
     method
         A name in :data:`uqt.models.METHODS`, or a scikit-learn classifier instance.
     method_params
@@ -168,8 +176,20 @@ def fit(
             f"{matrix.place} holds z-scores, which depend on the cohort: a query scaled by itself is labelled wrongly "
             "unless it has the reference's mix of types. Fit on counts or log values if you have them.",
         )
+    preprocessor, normals = FEATURES[kind].configured(n_top_genes=n_top_genes).suited_to(matrix), None
+    if background is not None:
+        normals = read_background(adata, background, background_key, batch_key, matrix.layer, preprocessor)
+    elif background_key is not None:
+        raise ValueError("background_key names a column of the normal tissues. Pass those as background.")
+    elif preprocessor.unit == "sample" and not origin.get("scaled"):
+        logger.info(
+            "Without background=, the model cannot tell normal tissue from tumour, and a biopsy that is mostly liver or "
+            "lung may be called that organ's cancer with confidence."
+        )
     trainer = Trainer(
-        features=FEATURES[kind].configured(n_top_genes=n_top_genes),
+        features=preprocessor,
+        background=normals,
+        umap=reference_umap(adata),
         classifier=classifier,
         tree=tree,
         origin=origin,
@@ -183,6 +203,14 @@ def fit(
     logger.info("Training on %d labelled %ss; %d are unlabelled.", len(labels), trainer.features.unit, (~trains).sum())
     with progress_bar("Fitting", progress):
         model, annotation = trainer.fit(matrix, y, *batches, generator)
+    if model.host is not None and (figures := model.host.held_out):
+        logger.info(
+            "In held-out simulated biopsies, purity was off by %.2f on average and the host was right in %.0f%%; %.0f%% "
+            "of normal tissues were recognised.",
+            figures["purity_error"],
+            100 * figures["host_accuracy"],
+            100 * figures["normal_recall"],
+        )
     write_annotation(
         adata, key_added, model, annotation, matrix, batch_key=batch_key, unlabeled=unlabeled_words(unlabeled)
     )

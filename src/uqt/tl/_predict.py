@@ -8,11 +8,13 @@ from anndata import AnnData
 
 from uqt._adata.columns import read_batches
 from uqt._adata.earlier import earlier_results
-from uqt._adata.features import Genes, find_query_features, with_query_genes
+from uqt._adata.exclusions import Exclude, read_exclusions
+from uqt._adata.features import Genes, read_query
 from uqt._adata.writing import check_writable, write_annotation
 from uqt._load import as_annotator
-from uqt._messages import progress_bar
+from uqt._messages import progress_bar, warn
 from uqt._schema import ALWAYS_WRITTEN, REFERENCE
+from uqt.exceptions import CalibrationWarning
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -27,6 +29,7 @@ def predict(
     genes: Genes = None,
     batch_key: str | None = None,
     adapt: bool = False,
+    exclude: Exclude = None,
     level: str | None = None,
     error_rate: float | None = None,
     coverage: float | None = None,
@@ -59,6 +62,9 @@ def predict(
     adapt
         Whether to correct each batch for its own shift, and to set thresholds for it. The rows of a batch then inform
         each other. Otherwise a row's label, probabilities and status depend on that row alone.
+    exclude
+        Types to rule out: a list for all samples, a column of `obs` that lists each sample's (`PRAD|TGCT`), or
+        `{"sex": {"female": ["PRAD", "TGCT"]}}`. The others share their probability. The rates were not set for this.
     level
         With a label tree, the column at which the status is set. By default the finest.
     error_rate, coverage, novelty_rate
@@ -95,6 +101,10 @@ def predict(
         The verdict on the row's batch: `ok`, `shifted`, `failed` or `too few cells`. See :func:`uqt.get.mapping`.
     `obs["uqt_label_<column>"]`, `obs["uqt_confidence_<column>"]`, `obs["uqt_resolved_label"]`
         With a label tree: a pair for each level, and the finest label that is confident.
+    `obs["uqt_purity"]`, `obs["uqt_host"]`
+        If the model was fitted with `background`: the share of tumour, and the normal tissue in the rest.
+    `obsm["X_uqt_umap"]`
+        If the reference had a UMAP: the cell's place on it. A novel cell has no true place there.
     `obs["uqt_model"]`
         The model's fingerprint.
     `obsm["uqt_proba"]`, `obsm["uqt_set"]`
@@ -114,15 +124,22 @@ def predict(
     check_writable(query, key_added, batch_key, use_rep, writes=ALWAYS_WRITTEN)
     model = as_annotator(model)
     rates = model.rates.overridden(error_rate=error_rate, coverage=coverage, novelty_rate=novelty_rate)
-    options = Options(rates, bool(adapt), level, bool(keep_probabilities), device)
+    exclusions = read_exclusions(query, exclude, model.tree)
+    options = Options(rates, bool(adapt), level, bool(keep_probabilities), device, exclusions)
     batches, batch_names = read_batches(query, batch_key)
-    matrix = with_query_genes(query, find_query_features(query, use_rep, layer, model.origin), model.profiles, genes)
-    run, earlier = Run(model, matrix, options), earlier_results(query, model)
+    matrix = read_query(query, model, use_rep, layer, genes)
+    run, earlier = Run(model, matrix, options), earlier_results(query, model, keep=exclusions is None)
     results = run.blank_results(query.n_obs)
     if earlier is not None:
         batches = np.where(earlier.in_reference, REFERENCE, batches)
         results.columns["split"] = earlier.split
         run.decide_again(results, earlier.held_out, earlier.results)
+    if exclusions is not None:
+        warn(
+            CalibrationWarning,
+            "Types were excluded, and the error rate and coverage were set with all of them. They need not hold, least "
+            "of all where an excluded type is the true one.",
+        )
     with progress_bar("Annotating", progress):
         annotate(run, matrix, batches, batch_names, results)
     write_annotation(

@@ -1,0 +1,78 @@
+"""Reading the normal tissues that `fit` is given beside its tumours."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from uqt._adata.columns import MISSING_GROUP, check_anndata, first_present, read_groups
+from uqt._adata.features import find_features
+from uqt._features.preprocessor import Preprocessor
+from uqt._features.ranks import Ranks
+from uqt._messages import logger
+
+if TYPE_CHECKING:
+    from uqt._annotator.background import Background
+
+USUAL_PATIENT_KEYS = ("patient", "patient_id", "case_id", "donor", "donor_id")
+_TCGA_PATIENT = re.compile(r"TCGA.(\w\w).(\w{4})")
+
+
+def read_background(
+    reference: AnnData,
+    normals: AnnData,
+    organ_key: str | None,
+    batch_key: str | None,
+    layer: str | None,
+    features: Preprocessor,
+) -> Background:
+    """Find the normal tissues' genes and organs, and whose they are."""
+    from uqt._annotator.background import Background
+
+    check_anndata(normals)
+    if not isinstance(features, Ranks):
+        raise ValueError(
+            f"background needs {Ranks.least_genes} or more genes of tissue samples, not scaled to z-scores, but the "
+            f"reference's features are {features.description}. Pass use_rep='X' and features='expression', or leave "
+            "background out."
+        )
+    matrix = find_features(normals, "X", layer if layer in filter(None, normals.layers) else None)
+    if organ_key is None:
+        organs = pd.Categorical(["normal tissue"] * normals.n_obs)
+    else:
+        organs = read_groups(normals, organ_key, "background_key")
+    if MISSING_GROUP in organs.categories:
+        raise ValueError(f"Some normal tissues have no organ in obs[{organ_key!r}]. Fill it in, or leave them out.")
+    of_reference, of_normals = _patients(reference, normals, batch_key)
+    patient, names = pd.factorize(of_normals)
+    return Background(
+        matrix=matrix.fetched(everyone := np.arange(normals.n_obs)),
+        positions=everyone,
+        organs=[str(name) for name in organs.categories],
+        organ=organs.codes.astype(int),
+        patient=np.where(patient < 0, len(names) + everyone, patient),
+        patient_of_reference=pd.Index(names).get_indexer(of_reference),
+    )
+
+
+def _patients(reference: AnnData, normals: AnnData, batch_key: str | None) -> list[pd.Index]:
+    """Each sample's patient in both objects; failing that its batch, or nothing."""
+    shared = [column for column in reference.obs.columns if column in normals.obs.columns]
+    key = first_present(USUAL_PATIENT_KEYS, shared)
+    barcodes = [
+        pd.Index([found and found.groups() for found in map(_TCGA_PATIENT.match, adata.obs_names)], tupleize_cols=False)
+        for adata in (reference, normals)
+    ]
+    if key is None and barcodes[1].notna().any():
+        logger.info("Pairing normal tissues with tumours by their TCGA barcodes.")
+        return barcodes
+    if (key := key or (batch_key if batch_key in shared else None)) is None:
+        logger.info("Taking the normal tissues to be of other patients: no column `patient` is in both objects.")
+        return barcodes
+    logger.info("Pairing normal tissues with tumours by obs[%r].", key)
+    names = (pd.Index(read_groups(adata, key, "batch_key").astype(str)) for adata in (reference, normals))
+    return [each.where(each != MISSING_GROUP) for each in names]

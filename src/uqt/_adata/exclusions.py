@@ -1,0 +1,65 @@
+"""Reading which types a user rules out, and for which samples."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from anndata import AnnData
+
+from uqt._adata.columns import MISSING_GROUP, plain_name, read_groups
+from uqt._messages import listing
+from uqt._schema import LabelTree
+
+Types = str | int | Collection[str | int]
+Exclude = Types | Mapping[str, Mapping[Any, Types]] | None
+
+
+def read_exclusions(adata: AnnData, exclude: Exclude, tree: LabelTree) -> tuple[np.ndarray, np.ndarray] | None:
+    """Return groups x classes of what is ruled out, and each sample's group."""
+    if exclude is None:
+        return None
+    if isinstance(exclude, Mapping):
+        rules = [_by_value(adata, column, types, tree) for column, types in exclude.items()]
+    elif isinstance(exclude, str) and exclude not in tree.all_nodes() and exclude in adata.obs.columns:
+        groups = read_groups(adata, exclude, "exclude")
+        lists = [[] if text == MISSING_GROUP else _split(str(text), tree) for text in groups.categories]
+        rules = [(np.array([_classes(names, tree) for names in lists]), groups.codes)]
+    else:
+        rules = [(_classes(exclude, tree)[None], np.zeros(adata.n_obs, int))]
+    if not any(table.any() for table, _ in rules):
+        return None
+    kinds, group = np.unique(np.column_stack([codes for _, codes in rules]), axis=0, return_inverse=True)
+    excluded = np.any([table[codes] for (table, _), codes in zip(rules, kinds.T, strict=True)], axis=0)
+    if (none_left := excluded.all(1)[group.ravel()]).any():
+        raise ValueError(f"exclude rules out every type for {listing(adata.obs_names[none_left], 5)}. Leave one in.")
+    return excluded, group.ravel()
+
+
+def _by_value(adata: AnnData, column: str, types: object, tree: LabelTree) -> tuple[np.ndarray, np.ndarray]:
+    if not isinstance(types, Mapping):
+        raise ValueError("exclude must name a column, then its values, as in {'sex': {'female': ['PRAD', 'TGCT']}}.")
+    groups = read_groups(adata, column, "exclude")
+    wanted = {str(plain_name(value)).casefold(): _classes(names, tree) for value, names in types.items()}
+    found = [str(value).casefold() for value in groups.categories]
+    # One man beside a rule for women is no mistake; a column of F and M is.
+    if len(set(found) - {MISSING_GROUP}) > 1 and not wanted.keys() & set(found):
+        raise ValueError(
+            f"exclude names {listing(types)}, but obs[{column!r}] holds {listing(groups.categories)}. Use those values."
+        )
+    return np.array([wanted.get(value, _classes([], tree)) for value in found]), groups.codes
+
+
+def _split(text: str, tree: LabelTree) -> list[str]:
+    names = [text] if text in tree.all_nodes() else text.replace(";", "|").replace(",", "|").split("|")
+    return [name.strip() for name in names if name.strip()]
+
+
+def _classes(types: Types, tree: LabelTree) -> np.ndarray:
+    """Mark the classes that are named, or whose ancestor is."""
+    names = [str(name) for name in ([types] if isinstance(types, str | int) else types)]
+    if unknown := [name for name in names if name not in tree.all_nodes()]:
+        raise ValueError(
+            f"exclude names {listing(unknown)}, which is neither a type of the model nor a column of obs. "
+            f"Choose from {listing(tree.all_nodes(), 60)}."
+        )
+    return np.isin(np.array(tree.paths, str), names).any(0)

@@ -1,0 +1,54 @@
+"""The genes that set a group of query cells apart from a reference type."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from uqt._annotator.predict import Predictor
+from uqt._features.gene_space import type_moments
+from uqt._features.matrix import Matrix
+from uqt._features.query_space import POOLING
+
+
+class TypeGenes(NamedTuple):
+    """What a model knows of each type's genes, cut to those that a query has."""
+
+    names: np.ndarray
+    mean: np.ndarray  # types x genes, as is the spread
+    spread: np.ndarray
+    read: Callable[[np.ndarray], sparse.csr_array]  # from the positions of query cells to the same scale
+
+    @classmethod
+    def of(cls, predictor: Predictor, matrix: Matrix) -> "TypeGenes | None":
+        """The gene profiles, or else the features if they are genes."""
+        if (view := predictor.genes) is not None and matrix.gene_view is not None:
+            spread = view.spread + view.profiles.spread_floor * view.profiles.typical_spread
+            return cls(view.names, view.mean, spread, partial(view.read.all, matrix.gene_view))
+        if not (genes := predictor.transform.genes):
+            return None
+        columns = list(genes)
+        mean = np.nan_to_num(predictor.model.novelty.centres[:, columns])
+
+        def read(positions: np.ndarray) -> sparse.csr_array:
+            return sparse.csr_array(np.nan_to_num(predictor.transform.all(matrix, positions)[:, columns]))
+
+        return cls(np.array(list(genes.values()), object), mean, np.ones_like(mean), read)
+
+    def shift(self, x: sparse.csr_array, label: np.ndarray) -> np.ndarray:
+        """What most of the query's types have in common, which is the laboratory and not biology."""
+        moments = type_moments(x, label, len(self.mean))
+        if (counted := moments.n >= POOLING.least_cells).sum() < POOLING.least_types:
+            return np.zeros(x.shape[1], np.float32)
+        return np.median((moments.mean - self.mean)[counted], 0)
+
+    def for_label(self, found: np.ndarray, label: int, runner_up: int) -> np.ndarray:
+        """How far each gene is above the runner-up's, both in the cells and in the reference's own of that label."""
+        spread = (self.spread[label] + self.spread[runner_up]) / 2
+        return (np.minimum(found, self.mean[label]) - self.mean[runner_up]) / spread
+
+    def against_nearest(self, found: np.ndarray, nearest: int, shift: np.ndarray) -> np.ndarray:
+        """How far each gene is above the nearest type's, beyond any rise in the whole query."""
+        return (found - shift.clip(0) - self.mean[nearest]) / self.spread[nearest]

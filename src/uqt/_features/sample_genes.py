@@ -1,0 +1,92 @@
+"""Choosing the genes of tissue samples, and reading them from a query."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from uqt._features import scales
+from uqt._features.gene_names import Namings, match_genes, too_few_genes
+from uqt._features.matrix import Matrix, spread_out
+from uqt._messages import listing, warn
+from uqt.exceptions import GeneWarning
+
+_SAMPLES_FOR_SCALE, _SAMPLES_CHECKED = 200, 2000
+
+
+class VariableGenes(NamedTuple):
+    """The genes that vary most in a reference, with their moments on a log scale."""
+
+    columns: np.ndarray
+    scale: str
+    level: np.ndarray
+    variance: np.ndarray
+    examples: np.ndarray  # a few samples' stored values of them
+
+
+def variable_genes(matrix: Matrix, positions: np.ndarray, n: int) -> VariableGenes:
+    """Choose up to `n` named genes, after a rough correction for depth."""
+    assert matrix.genes is not None
+    examples = matrix.read(spread_out(positions, _SAMPLES_FOR_SCALE))
+    scale, total = scales.reference_scale(examples), np.median(examples.sum(1))
+    sums, squares = np.zeros((2, matrix.shape[1]))
+    for chunk in matrix.chunks(positions):
+        x = scales.as_logs(matrix.read(chunk).astype(np.float64), scale, total)
+        sums += x.sum(0)
+        squares += np.square(x).sum(0)
+    level = sums / len(positions)
+    variance = (squares / len(positions) - level**2) * (np.array(matrix.genes) != "").any(0)
+    kept = np.sort(np.argsort(-variance, kind="stable")[: min(n, (variance > 1e-9).sum())])
+    if not len(kept):
+        raise ValueError("All labelled samples have the same expression. Check use_rep and layer.")
+    return VariableGenes(kept, scale, level[kept], variance[kept], examples[:, kept])
+
+
+class SampleGenes:
+    """A model's genes, matched to one matrix's columns. A value that is not finite is a missing gene."""
+
+    def __init__(self, genes: Namings, matrix: Matrix, least_shared: float) -> None:
+        if matrix.genes is None:
+            raise ValueError("The model was fitted on genes by name, and these features have none. Pass use_rep='X'.")
+        weights = match_genes(genes, matrix.genes)
+        self.present, self._columns = np.diff(weights.indptr) > 0, np.unique(weights.indices)
+        self.names = {int(gene): genes[0][gene] for gene in np.flatnonzero(self.present)}
+        self._weights, self._least = weights[self.present][:, self._columns], least_shared * len(self.present)
+        self._missing = [genes[0][gene] for gene in np.flatnonzero(~self.present)]
+        if self.present.sum() < self._least:
+            raise too_few_genes(self._missing, len(self.present), matrix.genes[0])
+
+    def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
+        """Return samples x present genes, as stored."""
+        values = np.ascontiguousarray((self._weights @ matrix.dense(positions, self._columns).T).T)
+        return np.where(np.isfinite(values), values.clip(-1e30, 1e30), np.nan)
+
+    def are_usable(self, values: np.ndarray) -> np.ndarray:
+        """Whether each sample has enough of its genes, and any expression."""
+        return (np.isfinite(values).sum(1) >= self._least) & np.nan_to_num(values).any(1)
+
+    def examples(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
+        """Some usable samples, with zero for what is missing."""
+        chunks = matrix.chunks(spread_out(positions, _SAMPLES_CHECKED))
+        values = np.vstack([np.empty((0, len(self.names))), *(self(matrix, chunk) for chunk in chunks)])
+        return np.nan_to_num(values[self.are_usable(values)])
+
+    def check(self, matrix: Matrix, positions: np.ndarray, consequence: str) -> dict[str, Any]:
+        """Warn of missing genes and values, and return what to record of them."""
+        if self._missing:
+            warn(
+                GeneWarning,
+                f"The query lacks {len(self._missing)} of the model's {len(self.present)} genes "
+                f"({listing(self._missing, 5)}). {consequence}",
+            )
+        names, gaps = list(self.names.values()), []
+        for chunk in matrix.chunks(positions):
+            missing = np.isnan(self(matrix, chunk))
+            gaps += [(chunk[sample], missing[sample].argmax()) for sample in np.flatnonzero(missing.any(1))]
+        if gaps:
+            named = ", ".join(f"{names[gene]!r} in {matrix.cell_names[sample]!r}" for sample, gene in gaps[:5])
+            warn(
+                GeneWarning,
+                f"{len(gaps)} of {len(positions)} samples have NaN or infinite values, such as {named}. Those count as "
+                f"missing genes. {consequence}",
+            )
+        return {"n_genes": len(self.present), "missing_genes": self._missing}

@@ -1,0 +1,151 @@
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from uqt._adata import slots
+from uqt._adata.columns import MISSING_GROUP, check_anndata, check_count, read_groups
+from uqt._adata.features import Genes, read_query
+from uqt._adata.labels import class_positions
+from uqt._features.matrix import spread_out
+from uqt._load import as_annotator
+from uqt._uncertainty.geometry import members
+
+if TYPE_CHECKING:
+    from uqt import Annotator
+
+_CELLS_PER_GROUP, _CELLS_FOR_SHIFT, _MOST_GROUPS = 500, 3000, 5000
+
+
+def explain(
+    query: AnnData,
+    model: Annotator | str | os.PathLike[str],
+    groupby: str | None = "uqt_label",
+    *,
+    n_genes: int = 10,
+    key: str = "uqt",
+    genes: Genes = None,
+) -> pd.DataFrame:
+    """List the genes behind each label, cluster or novel population. The reference is not needed.
+
+    A group of a known type is held against its runner-up, by the genes that are higher both in its cells and in the
+    reference's own. A novel group is held against the nearest reference type, by the genes that are raised in it.
+
+    Parameters
+    ----------
+    query
+        Annotated by :func:`uqt.tl.predict`. One cell or one sample is enough.
+    model
+        The model that annotated it, or the path of its file. It must have been fitted with genes.
+    groupby
+        A column of `obs`, such as `"uqt_population"` or `"leiden"`. `None` explains each cell or sample by itself.
+    n_genes
+        The most genes for each group.
+    key
+        The `key_added` of the results.
+    genes
+        As in :func:`uqt.tl.predict`.
+
+    Returns
+    -------
+    A row for each `group` and `gene`, the strongest first. The `effect` is how far the gene is above the type that the
+    group is held `against`, in standard deviations. Nothing is written.
+
+    Examples
+    --------
+    >>> uqt.tl.explain(query, model, n_genes=3)
+    """
+    return explanation(query, model, groupby, n_genes, key, genes).table
+
+
+class Explanation(NamedTuple):
+    """The table, with the expression of its genes."""
+
+    table: pd.DataFrame
+    mean: pd.DataFrame  # groups x genes, as is the share of cells above zero
+    share: pd.DataFrame
+    expected: pd.DataFrame  # the types that groups are held against x genes
+    unit: str
+
+
+def explanation(
+    query: AnnData, model: Annotator | str | os.PathLike[str], groupby: str | None, n_genes: int, key: str, genes: Genes
+) -> Explanation:
+    """See :func:`explain`."""
+    from uqt._annotator.explain import TypeGenes
+    from uqt._annotator.predict import Predictor
+
+    check_anndata(query)
+    check_count(n_genes, "n_genes")
+    model = as_annotator(model)
+    label, runner_up, novel = _calls(query, model, key)
+    groups = _groups(query, slots.slot(key, "label") if groupby == "uqt_label" else groupby, label >= 0)
+    record = slots.find_record(query, key)
+    matrix = read_query(query, model, record.get("use_rep"), record.get("layer"), genes)
+    everyone = spread_out(np.flatnonzero(label >= 0), _CELLS_FOR_SHIFT)
+    matrix = matrix.fetched(np.unique(np.concatenate([everyone, *groups.values()])))
+    if (types := TypeGenes.of(Predictor.of(model, matrix, "cpu"), matrix)) is None:
+        raise ValueError(
+            "The model knows no genes, only an embedding. Fit it on a reference that has its genes in X, raw or a layer."
+            if model.profiles is None
+            else "The query lacks the model's genes. Put its counts in X or a layer, and name that with genes=."
+        )
+
+    shift, classes = types.shift(types.read(everyone), label[everyone]), [str(name) for name in model.classes_]
+    rows = []
+    for name, cells in groups.items():
+        found, own = types.read(cells).mean(0), int(np.bincount(label[cells]).argmax())
+        others = np.where(label[cells] == own, runner_up[cells], label[cells])
+        if (novel[cells].mean() > 0.5 and name not in classes) or others.max() < 0:
+            against, effect = own, types.against_nearest(found, own, shift)
+        else:
+            against = int(np.bincount(others[others >= 0]).argmax())
+            effect = types.for_label(found, own, against)
+        best = np.argsort(-effect, kind="stable")[:n_genes]
+        rows += [(name, gene, float(effect[gene]), against) for gene in best[effect[best] > 0]]
+
+    table = pd.DataFrame(rows, columns=["group", "gene", "effect", "against"]).astype({"gene": int, "against": int})
+    shown, against = table["gene"].unique(), table["against"].unique()
+    values, names = {name: types.read(cells)[:, shown] for name, cells in groups.items()}, types.names[shown]
+    return Explanation(
+        table.assign(gene=types.names[table["gene"]], against=np.array(classes, object)[table["against"]]),
+        pd.DataFrame([x.mean(0) for x in values.values()], list(values), names),
+        pd.DataFrame([(x > 0).mean(0) for x in values.values()], list(values), names),
+        pd.DataFrame(types.mean[against][:, shown], np.array(classes)[against], names),
+        model.features.unit,
+    )
+
+
+def _calls(query: AnnData, model: Annotator, key: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's label and runner-up among the model's classes, and whether it is novel or in a novel group."""
+    label, runner_up = (
+        class_positions(pd.Categorical(slots.read_result(query, key, name)), model.classes_)
+        for name in ("label", "runner_up")
+    )
+    if (label < 0).all():
+        raise ValueError(f"The labels under key={key!r} are not this model's. Run uqt.tl.predict with it first.")
+    novel = slots.read_result(query, key, "status") == "novel"
+    for name in {"population", "candidate"} & set(slots.result_names(query, key)):
+        novel |= slots.read_result(query, key, name).notna()
+    return label, runner_up, novel.to_numpy()
+
+
+def _groups(query: AnnData, groupby: str | None, annotated: np.ndarray) -> dict[str, np.ndarray]:
+    """A sample of each group's annotated cells."""
+    if groupby is None:
+        groups = pd.Categorical(query.obs_names, query.obs_names.unique())
+    else:
+        groups = read_groups(query, groupby, "groupby")
+    cells = np.flatnonzero(annotated & (groups != MISSING_GROUP))
+    if not 0 < (n := len(np.unique(groups.codes[cells]))) <= _MOST_GROUPS:
+        raise ValueError(
+            f"groupby={groupby!r} gives {n:,} groups, and from 1 to {_MOST_GROUPS:,} can be explained. "
+            "Choose another column, or pass part of the query."
+        )
+    return {
+        str(groups[cells[own[0]]]): spread_out(cells[own], _CELLS_PER_GROUP) for own in members(groups.codes[cells])
+    }
