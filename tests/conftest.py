@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import uqt
-from synthetic import QUICK, blobs, predicted
+from synthetic import QUICK, blobs, cells, predicted, tissues
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -26,6 +26,21 @@ def real_data():
 def model():
     """The default method, fitted on `blobs()`."""
     return uqt.tl.fit(blobs(), batch_key="batch", **QUICK)
+
+
+@pytest.fixture(scope="session")
+def counts_model():
+    """The default method, fitted on `cells()` that have a UMAP."""
+    reference = cells()
+    reference.obsm["X_umap"] = 2 * blobs().obsm["X_emb"][:, :2]
+    return uqt.tl.fit(reference, batch_key="batch", **QUICK)
+
+
+@pytest.fixture(scope="session")
+def biopsy_model():
+    """The default method, fitted on `tissues()` with their normal tissues."""
+    tumours, normals = tissues()
+    return uqt.tl.fit(tumours, background=normals, background_key="organ", **QUICK)
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import anndata as ad
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 import uqt
 
@@ -73,3 +74,49 @@ def z_scores(x):
 
 
 SCALES = {"counts": np.asarray, "tpm": per_million, "log": lambda x: np.log2(1 + per_million(x)), "z_scores": z_scores}
+
+
+def cells(n=600, *, names=("B", "NK", "T"), depth=1.0, batches=3, seed=0):
+    """Sparse counts of 400 genes. The i-th name has the markers Gene{20 i} to Gene{20 i + 19}, quiet in the others."""
+    world, rng = np.random.default_rng(7), np.random.default_rng(seed)
+    rates = np.tile(world.lognormal(-1.2, 1, 400), (len(names), 1))
+    rates[:, :120] = 0.03
+    for i in range(len(names)):
+        rates[i, 20 * i : 20 * i + 20] = 1.2
+    adata = blobs(n, names=names, batches=batches, seed=seed)
+    counts = rng.poisson(depth * rates[np.arange(n) % len(names)] * rng.lognormal(0, 0.3, (n, 1)))
+    var = pd.DataFrame(index=[f"Gene{i}" for i in range(400)])
+    return ad.AnnData(sparse.csr_matrix(counts, dtype=np.float32), obs=adata.obs, var=var)
+
+
+def markers(i):
+    return {f"Gene{gene}" for gene in range(20 * i, 20 * i + 20)}
+
+
+def tissues(n=150, *, seed=0):
+    """Log2 values of 300 genes: tumours of three organs, each with its patient's normal tissue."""
+    world, rng = np.random.default_rng(5), np.random.default_rng(seed)
+    organs = world.normal(7, 2, 300) + world.normal(0, 3, (3, 300)) * (world.random((3, 300)) < 0.25)
+    cancers = organs + world.normal(0, 2, (3, 300)) * (world.random((3, 300)) < 0.3)
+    y, var = np.arange(n) % 3, pd.DataFrame(index=[f"Gene{i}" for i in range(300)])
+    obs = pd.DataFrame(
+        {"organ": np.array(["colon", "liver", "lung"])[y], "patient": [f"p{seed}_{i}" for i in range(n)]}
+    )
+    tumours, normals = (
+        ad.AnnData(
+            (means[y] + rng.normal(0, 0.6, (n, 300))).clip(0).astype(np.float32),
+            obs=obs.set_axis(kind + obs["patient"].to_numpy(object)),
+            var=var,
+        )
+        for kind, means in [("t", cancers), ("n", organs)]
+    )
+    tumours.obs["cancer_type"] = np.array(["COAD", "LIHC", "LUAD"])[y]
+    return tumours, normals
+
+
+def in_liver(purity, n=90):
+    """New colon and lung tumours, mixed with normal liver."""
+    tumours, normals = tissues(n, seed=1)
+    tumours, liver = tumours[tumours.obs["organ"] != "liver"].copy(), normals[normals.obs["organ"] == "liver"].X
+    tumours.X = np.log2(purity * 2**tumours.X + (1 - purity) * 2 ** np.tile(liver, (2, 1)))
+    return tumours

@@ -74,7 +74,7 @@ def test_expression_left_on_disk_reaches_the_report():
     run("fit tumours.h5ad --use-rep X --method wknn -o bulk.uqt")
     run("predict tumours.h5ad -m bulk.uqt -o out.csv --report page.html --report-by cancer_type")
     page = Path("page.html").read_text("utf-8")
-    assert "Status by cancer_type" in page
+    assert "By cancer_type" in page
     assert "No group of cells is unlike the reference" in page
 
 

@@ -57,11 +57,13 @@ def test_full_page_is_offline_true_and_without_side_effects(model, page_of):
     assert (snapshot(query), set(query.uns["uqt"]), plt.get_fignums(), plt.rcParams) == before
 
     assert not {"script", "link", "iframe", "a"} & {tag for tag, _ in page.tags}
-    assert [attrs["src"][:15] for _, attrs in page.tags if "src" in attrs] == ["data:image/png;"] * 7
+    assert [attrs["src"][:15] for _, attrs in page.tags if "src" in attrs] == ["data:image/png;"] * 8
+    questions = ["Did it work?", "What is in my samples?", "What is new?", "What should I check?"]
+    assert sorted(questions, key=lambda question: page.text.index(f"\n{question}\n")) == questions
     assert page.column("mapping", "Verdict") == uqt.get.mapping(query)["verdict"].to_dict()
     assert page.column("types", "Cells") == query.obs["uqt_label"].value_counts().astype(str).to_dict()
     novel = (query.obs["uqt_status"] == "novel").groupby(query.obs["batch"], observed=True).mean()
-    assert page.column("samples", "Novel") == {str(batch): f"{share:.1%}" for batch, share in novel.items()}
+    assert page.column("mapping", "Novel") == {str(batch): f"{share:.1%}" for batch, share in novel.items()}
     assert page.column("populations", "Cells") == uqt.tl.novel_populations(query)["n"].astype(str).to_dict() != {}
     assert "of which 100 have a type that the model lacks" in page.text
     assert ["fingerprint", model.fingerprint] in page.rows["settings"]
@@ -73,8 +75,9 @@ def test_names_stay_text(page_of):
     query = blobs(60, names=names, seed=1)
     query.obs = query.obs.rename(columns={"cell_type": "<b>"}).set_axis([f"<i>{i}" for i in range(60)])
     page = page_of(predicted(query, model, batch_key="<b>"), title="</title><script>")
-    assert not {"script", "img", "b", "i"} & {tag for tag, _ in page.tags}
-    assert set(page.column("types", "Cells")) == set(page.column("samples", "Cells")) == set(names)
+    assert not {"script", "b", "i"} & {tag for tag, _ in page.tags}
+    assert all(attrs["src"].startswith("data:") for tag, attrs in page.tags if tag == "img")
+    assert set(page.column("types", "Cells")) == set(names)
 
 
 @pytest.mark.parametrize("keep_probabilities", [True, False])
@@ -85,7 +88,8 @@ def test_three_bulk_samples(keep_probabilities, page_of, tmp_path):
     page = page_of(query)
     assert [text[:4] for text in page.column("rows", "Top candidates").values()] == ["BRCA", "COAD", "LUAD"]
     assert page.column("rows", "Status") == query.obs["uqt_status"].to_dict()
-    assert set(page.rows) == {"rows", "mapping", "types", "settings"}
+    assert all("against" in text for text in page.column("rows", "Genes").values())
+    assert "fit with background=" in page.text
 
 
 def test_many_types_in_a_reference(page_of):
@@ -110,12 +114,19 @@ def test_reference_rows_are_not_counted_with_the_query(page_of):
 def test_failed_batch_is_announced(model, page_of):
     query = blobs(120)
     query.obsm["X_emb"] += 50
-    query.obs["cell_type"] = "spelled otherwise"
     with pytest.warns(UserWarning, match="failed"):
         uqt.tl.predict(query, model)
     text = page_of(query).text
     assert "The mapping failed for “the query”" in text
-    assert "spelled as the reference's" in text
+    assert "every batch failed" in text
+
+
+def test_advice_fits_the_run(model, page_of):
+    query = blobs(300, seed=1)
+    query.obsm["X_emb"][:, 5] += 2.5
+    assert "with adapt=True" in page_of(predicted(query, model)).text
+    assert "with adapt=True" not in page_of(predicted(query, model, adapt=True)).text
+    assert "with adapt=True" not in page_of(predicted(blobs(300, seed=1), model)).text
 
 
 def test_populations_without_features(model, page_of):
@@ -134,7 +145,7 @@ def test_joined_queries(model, page_of):
     with pytest.warns(UserWarning, match="failed"):
         uqt.tl.predict(far, model, error_rate=0.1, novelty_rate=0.1)
     page = page_of(uqt.pp.concat([predicted(blobs(60, seed=1), model), far]))
-    assert sum(map(int, page.column("types", "Cells").values())) == 130
+    assert sum(map(int, page.column("types", "Cells").values())) == 60
     assert "Do not trust the labels of those 70 cells" in page.text
 
 

@@ -98,6 +98,18 @@ class LabelTree(Part):
         summed = values @ (ancestors[:, None] == np.arange(ancestors.max() + 1)).astype(np.float32)
         return np.minimum(summed, 1)
 
+    def positions_of(self, other: "LabelTree", level: int) -> np.ndarray:
+        """The position of each of another tree's `nodes` among this one's."""
+        positions = {str(node): position for position, node in enumerate(self.nodes(level))}
+        return np.array([positions[str(node)] for node in other.nodes(level)])
+
+    def with_paths(self, added: list[list[Any]]) -> "LabelTree":
+        """Add classes, each given by its labels from coarse to fine."""
+        levels = [[*old, *(path[level] for path in added)] for level, old in enumerate(self.paths)]
+        levels = [names if len(set(map(type, names))) == 1 else list(map(str, names)) for names in levels]
+        order = sorted(range(len(levels[-1])), key=levels[-1].__getitem__)
+        return LabelTree(self.levels, [[names[i] for i in order] for names in levels])
+
     def all_nodes(self) -> list[str]:
         """Every label of every level, once, as text."""
         return list(dict.fromkeys(str(node) for level in range(len(self.levels)) for node in self.nodes(level)))

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 _MOST_THREADS = 4  # each holds a chunk
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def in_threads(function: Callable[[T], R], chunks: Sequence[T]) -> Iterator[R]:

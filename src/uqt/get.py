@@ -1,17 +1,24 @@
 """Reading results out of an AnnData as tables."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from uqt._adata import slots
+from uqt._adata.annotation import status_word
 from uqt._adata.columns import in_memory, read_groups
+from uqt._adata.label_issues import read_label_issues
+from uqt._adata.labels import class_positions
 from uqt._adata.outcomes import read_outcomes
 from uqt._adata.populations import read_populations
 from uqt._schema import STATUSES
 
 __all__ = [
     "composition",
+    "label_issues",
     "labels_key",
     "mapping",
     "outcomes",
@@ -148,11 +155,13 @@ def composition(adata: AnnData, sample_key: str, key: str = "uqt") -> pd.DataFra
     samples = read_groups(adata, sample_key, "sample_key")
     labels = pd.Categorical(result(adata, "label", key))
     if slots.find_record(adata, key):
-        labels = labels.set_categories(slots.read_classes(slots.read_record(adata, key)))
+        classes = slots.read_classes(slots.read_record(adata, key))
+        codes = class_positions(labels, classes)
+        if (codes[labels.notna()] >= 0).all():  # else the user has renamed some, and those names are counted
+            labels = pd.Categorical.from_codes(codes, classes)
     novel = (result(adata, "status", key) == "novel").to_numpy()
     counts = _count(samples[~novel], labels[~novel])
-    name = "novel (status)" if "novel" in counts.columns else "novel"
-    counts[name] = np.bincount(samples.codes[novel], minlength=len(counts))
+    counts[status_word("novel", counts.columns)] = np.bincount(samples.codes[novel], minlength=len(counts))
     return counts.rename_axis(sample_key)
 
 
@@ -169,14 +178,14 @@ def mapping(adata: AnnData, key: str = "uqt") -> pd.DataFrame:
     --------
     >>> uqt.get.mapping(query).query("verdict == 'failed'")
     """
-    stored = slots.read_record(adata, key)["batches"]
     evidence = ["n", "novel", "sure", "sure_in_reference", "shift", "confidence_threshold", "set_threshold"]
-    return pd.DataFrame(
-        {name: np.asarray(stored[name]).tolist() for name in ["batch", "verdict", *evidence]}
-    ).set_index("batch")
+    columns = {name: slots.read_run(adata, key, "batches", name) for name in ["batch", "verdict", *evidence]}
+    return pd.DataFrame({name: np.asarray(values).tolist() for name, values in columns.items()}).set_index("batch")
 
 
-def outcomes(adata: AnnData, truth_key: str | None = None, key: str = "uqt") -> pd.DataFrame:
+def outcomes(
+    adata: AnnData, truth_key: str | None = None, key: str = "uqt", *, label_map: Mapping[Any, Any] | None = None
+) -> pd.DataFrame:
     """Set results beside the truth, for the rows that can be scored fairly.
 
     Those are the annotated rows with a known label whose results come from a model that was not trained on them.
@@ -190,6 +199,8 @@ def outcomes(adata: AnnData, truth_key: str | None = None, key: str = "uqt") -> 
         level of its label tree gives the labels at that level.
     key
         The `key_added` of the results.
+    label_map
+        The model's name for each true label that is named otherwise, or `None` to leave its cells out.
 
     Returns
     -------
@@ -200,7 +211,7 @@ def outcomes(adata: AnnData, truth_key: str | None = None, key: str = "uqt") -> 
     --------
     >>> uqt.get.outcomes(query, "cell_type").groupby("status", observed=True)["correct"].mean()
     """
-    return read_outcomes(adata, truth_key, key)
+    return read_outcomes(adata, truth_key, key, label_map)
 
 
 def populations(adata: AnnData, key: str = "uqt", *, by: str | None = None, candidates: bool = False) -> pd.DataFrame:
@@ -213,6 +224,31 @@ def populations(adata: AnnData, key: str = "uqt", *, by: str | None = None, cand
     >>> uqt.get.populations(adata, by="sample")
     """
     return read_populations(adata, key, by, candidates)
+
+
+def label_issues(reference: AnnData, key: str = "uqt", *, pairs: bool = False) -> pd.DataFrame:
+    """Rank the reference's likely mislabelled cells, by what models that never saw them make of them.
+
+    Parameters
+    ----------
+    reference
+        The object that :func:`uqt.tl.fit` ran on. The default method checks every cell, and the others a fifth.
+    key
+        The `key_added` of the results.
+    pairs
+        Whether to return instead the pairs of types that cannot be told apart: those where the `n` cells of a `given`
+        type that are taken for the `suggested` one are a `share` of a fifth or more.
+
+    Returns
+    -------
+    The cells whose `given` label is not the `suggested` one, by name and worst first. The `score` is 0 where the two
+    are as probable, and 1 where the given label has no chance. In a `confused_pair`, doubt the types before the cell.
+
+    Examples
+    --------
+    >>> uqt.get.label_issues(reference).head(20)
+    """
+    return read_label_issues(reference, key, pairs)
 
 
 def _count(groups: pd.Categorical, values: pd.Categorical) -> pd.DataFrame:

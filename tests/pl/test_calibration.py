@@ -22,9 +22,13 @@ def test_curve_counts_and_error(annotated, include_unseen):
     counts = counts[counts > 0]
     np.testing.assert_allclose(ax.lines[1].get_data(), [confidence, accuracy], atol=1e-6)
     assert [int(text.get_text()) for text in ax.texts] == counts.tolist()
-    heights = np.array([bar.get_height() for bar in ax.patches])
+    heights = np.array([bar.get_height() for bar in ax.containers[0]])
     np.testing.assert_allclose(heights / heights.sum(), counts / counts.sum())
-    assert legend_texts(ax) == [f"uqt: ECE {abs(accuracy - confidence) @ counts / len(obs):.3f}, n = {len(obs)}"]
+    assert legend_texts(ax) == [
+        f"ECE {abs(accuracy - confidence) @ counts / len(obs):.3f}, n = {len(obs)}",
+        "Perfect calibration",
+    ]
+    assert max(bar.get_y() + bar.get_height() for bar in ax.containers[0]) < 0
     assert ("count as errors" if include_unseen else "left out") in ax.get_title()
 
 
@@ -32,7 +36,7 @@ def test_a_curve_for_each_key_straight_after_fit(annotated):
     ax = plt.subplots()[1]
     assert uqt.pl.calibration(annotated, key=["uqt", "vote"], ax=ax) is ax
     assert len(ax.lines) == 3
-    for text, key in zip(legend_texts(ax), ["uqt", "vote"], strict=True):
+    for text, key in zip(legend_texts(ax)[:2], ["uqt", "vote"], strict=True):
         assert text.startswith(f"{key}: ")
         assert text.endswith(f"n = {uqt.get.outcomes(annotated, key=key)['seen'].sum()}")
 
@@ -44,3 +48,11 @@ def test_errors_leave_no_figure(annotated):
     with pytest.raises(ValueError, match="n_bins"):
         uqt.pl.calibration(annotated, n_bins=0)
     assert not plt.get_fignums()
+
+
+def test_mean_and_spread_over_fits_or_splits(annotated):
+    errors = [uqt.tl.evaluate(annotated, key=key)["ece"].item() for key in ("uqt", "vote")]
+    ax = uqt.pl.calibration(annotated, key={"both": ["uqt", "vote"]}, show=False).axes[0]
+    assert legend_texts(ax)[0] == f"ECE {np.mean(errors):.3f}, SD {np.std(errors, ddof=1):.3f} over 2"
+    ax = uqt.pl.calibration(annotated, groupby="batch", show=False).axes[0]
+    assert legend_texts(ax)[0].startswith(f"ECE {uqt.tl.evaluate(annotated, groupby='batch')['ece'].mean():.3f}")

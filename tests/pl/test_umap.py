@@ -75,7 +75,7 @@ def test_without_uns_results_or_coordinates(annotated):
     figure = uqt.pl.umap(annotated, color=["label", "status", "novelty"], show=False)
     assert [drawn_colors(ax, annotated)[:2] for ax in figure.axes] == [[MISSING_COLOR, None]] * 3
     assert legend_colors(figure)["not annotated"] == MISSING_COLOR
-    with pytest.raises(ValueError, match="No row here has a result"):
+    with pytest.raises(ValueError, match="No cell here has a result"):
         uqt.pl.umap(annotated[:1])
 
 

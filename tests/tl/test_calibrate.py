@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import uqt
-from synthetic import QUICK, blobs, predicted, snapshot
+from synthetic import NAMES, QUICK, blobs, predicted, snapshot
 
 
 def hard(n, seed):
@@ -54,18 +54,46 @@ def test_labels_that_the_model_lacks_are_explained(unprepared):
 
 
 @pytest.mark.filterwarnings("ignore::uqt.exceptions.CalibrationWarning")
-def test_one_labelled_batch_repairs_real_scanvi_mappings(real_data):
-    scores = []
-    for path in sorted((real_data / "scanvi").glob("*.h5ad")):
-        adata = ad.read_h5ad(path)
-        reference, query = (adata[adata.obs["role"] == role].copy() for role in ("reference", "query"))
-        labelled = (query.obs["batch"] == query.obs["batch"].value_counts().index[0]).to_numpy()
-        sample = query[np.random.default_rng(0).permutation(np.flatnonzero(labelled))[:500]]
-        model = uqt.tl.calibrate(sample, uqt.tl.fit(reference, "label", batch_key="batch"), "label")
-        scores.append(
-            uqt.tl.evaluate(predicted(query[~labelled], model)).iloc[0][["accepted_error", "coverage", "accepted"]]
-        )
-    error, coverage, accepted = np.nanmean(np.array(scores, float), 0)
-    assert error <= 0.05
-    assert coverage >= 0.94
-    assert accepted > 0.35  # on the two poorest mappings 500 cells may show no threshold to be safe
+def test_the_guarantee_covers_the_adapted_result_of_a_partly_labelled_query(caplog):
+    model, query = uqt.tl.fit(blobs(gap=3.5), **QUICK), blobs(3000, names=(*NAMES, "new"), gap=2.8, batches=2, seed=1)
+    query.obsm["X_emb"][query.obs["batch"] == 1, :2] += [1, -1]
+    options, errors, accepted = {"batch_key": "batch", "adapt": True}, [], []
+    verdicts = uqt.get.mapping(predicted(query, model, **options))["verdict"]
+    for seed in range(20):
+        labelled = np.random.default_rng(seed).random(3000) < 0.3
+        query.obs["given"] = query.obs["cell_type"].where(labelled)
+        result = predicted(query, uqt.tl.calibrate(query, model, "given", error_rate=0.03, **options), **options)
+        errors.append((scores := uqt.tl.evaluate(result[~labelled]).iloc[0])["accepted_error"])
+        accepted.append(scores["accepted"])
+    assert np.mean(np.array(errors) > 0.03) <= 0.15
+    assert np.median(accepted) > 0.5
+    assert uqt.get.mapping(result)["verdict"].equals(verdicts)
+    assert "types that the model lacks" in caplog.text
+
+
+def test_a_guarantee_for_the_adapted_pancreas(real_data):
+    adata = ad.read_h5ad(real_data / "tasks" / "pancreas_mapped.h5ad")
+    reference, query = (adata[adata.obs["role"] == role].copy() for role in ("reference", "query"))
+    labelled, options = np.random.default_rng(0).permutation(query.n_obs) < 1000, {"batch_key": "batch", "adapt": True}
+    query.obs["given"] = query.obs["label"].where(labelled)
+    model = uqt.tl.calibrate(query, uqt.tl.fit(reference, "label", batch_key="batch"), "given", **options)
+    scores = uqt.tl.evaluate(predicted(query, model, **options)[~labelled]).iloc[0]
+    assert scores["accepted"] >= 0.6
+    assert scores["accepted_error"] <= 0.05
+
+
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.CalibrationWarning", "ignore::uqt.exceptions.MappingWarning")
+@pytest.mark.parametrize(
+    ("name", "useful"), [("three_donors", True), ("thinned", True), ("genes_300", False), ("genes_150", False)]
+)
+def test_one_labelled_batch_makes_real_scanvi_mappings_safe(real_data, name, useful):
+    """On the two poor mappings, safe means that few cells or none are confident."""
+    adata = ad.read_h5ad(real_data / "scanvi" / f"{name}.h5ad")
+    reference, query = (adata[adata.obs["role"] == role].copy() for role in ("reference", "query"))
+    labelled = (query.obs["batch"] == query.obs["batch"].value_counts().index[0]).to_numpy()
+    sample = query[np.random.default_rng(0).permutation(np.flatnonzero(labelled))[:500]]
+    model = uqt.tl.fit(reference, "label", batch_key="batch", method_params={"n_steps": 300})
+    scores = uqt.tl.evaluate(predicted(query[~labelled], uqt.tl.calibrate(sample, model, "label"))).iloc[0]
+    assert scores["coverage"] >= 0.92
+    assert (scores["accepted"] > 0.6) == useful
+    assert scores["accepted"] == 0 or scores["accepted_error"] <= 0.06

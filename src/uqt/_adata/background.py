@@ -36,9 +36,9 @@ def read_background(
     check_anndata(normals)
     if not isinstance(features, Ranks):
         raise ValueError(
-            f"background needs {Ranks.least_genes} or more genes of tissue samples, not scaled to z-scores, but the "
-            f"reference's features are {features.description}. Pass use_rep='X' and features='expression', or leave "
-            "background out."
+            f"background needs {Ranks.least_genes_to_mix} or more genes of tissue samples, not scaled, but "
+            f"the reference's features are {features.description}. Pass use_rep='X' and features='expression', or "
+            "leave background out."
         )
     matrix = find_features(normals, "X", layer if layer in filter(None, normals.layers) else None)
     if organ_key is None:

@@ -95,9 +95,3 @@ def read_batches(adata: AnnData, batch_key: str | None) -> tuple[np.ndarray, lis
         return np.zeros(adata.n_obs, np.int8), [_WHOLE_QUERY]
     groups = read_groups(adata, batch_key, "batch_key")
     return groups.codes, [str(name) for name in groups.categories]
-
-
-def check_count(value: object, argument: str, least: int = 1) -> None:
-    """Refuse anything but a whole number."""
-    if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
-        raise ValueError(f"{argument}={value!r} must be a whole number, {least} or more.")

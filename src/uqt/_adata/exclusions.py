@@ -62,4 +62,4 @@ def _classes(types: Types, tree: LabelTree) -> np.ndarray:
             f"exclude names {listing(unknown)}, which is neither a type of the model nor a column of obs. "
             f"Choose from {listing(tree.all_nodes(), 60)}."
         )
-    return np.isin(np.array(tree.paths, str), names).any(0)
+    return np.isin(np.array(tree.paths, str), names).max(0)

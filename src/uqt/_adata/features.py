@@ -12,7 +12,7 @@ from scipy import sparse
 
 from uqt._adata.columns import check_anndata, first_present, in_memory
 from uqt._adata.gene_names import read_gene_names
-from uqt._adata.provenance import is_bulk, mapped_key
+from uqt._adata.provenance import is_bulk, mapped_key, mapped_keys
 from uqt._features import FEATURES, scales
 from uqt._features.matrix import Matrix, place_name
 from uqt._features.profiles import GeneView, Profiles
@@ -86,7 +86,12 @@ def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, 
     """Resolve a query's matrix. By default it is where the reference's was, or else where `map_query` wrote."""
     check_anndata(adata)
     if use_rep is None and layer is None:
-        if origin["features"] == "embedding" and origin["use_rep"] not in adata.obsm and mapped_key(adata):
+        # The query's own embedding of the same name would not be the reference's.
+        if (
+            origin["features"] == "embedding"
+            and origin["use_rep"] not in mapped_keys(adata)
+            and _fits_mapping(adata, origin)
+        ):
             use_rep = mapped_key(adata)
             logger.info("Using features from obsm[%r], which map_query wrote.", use_rep)
         elif origin.get("layer") in _layers(adata):
@@ -96,6 +101,11 @@ def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, 
     if origin["features"] == "embedding" or origin.get("scaled") or use_rep in adata.obsm:
         return find_features(adata, use_rep, layer, preferred=origin["use_rep"])
     return _unscaled(adata, use_rep, layer)
+
+
+def _fits_mapping(adata: AnnData, origin: Mapping[str, Any]) -> bool:
+    is_latent = any(word in origin["use_rep"].lower() for word in ("scvi", "scanvi"))
+    return mapped_key(adata) is not None and (is_latent or origin["use_rep"] not in adata.obsm)
 
 
 def read_query(adata: AnnData, model: "Annotator", use_rep: str | None, layer: str | None, genes: Genes) -> Matrix:
@@ -239,6 +249,8 @@ def _checked(adata: AnnData, values: Any, use_rep: str, layer: str | None = None
         if len(text := values.select_dtypes(exclude=["number", "bool"]).columns):
             raise ValueError(f"{place} has columns that are not numbers: {listing(text)}. Drop them.")
         names, values = [str(name) for name in values.columns], values.to_numpy(np.float64, na_value=np.nan)
+    elif getattr(values, "format", None) == "csc" and hasattr(values, "to_memory"):
+        values = values.to_memory().tocsr()  # on disk by genes, every chunk of cells would read the whole file
     elif sparse.issparse(values):
         values = values.tocsr()
     if values.dtype.kind not in "biuf":

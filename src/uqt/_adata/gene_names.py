@@ -25,14 +25,15 @@ def read_gene_names(var: Any, numbers_are_names: bool = False) -> list[list[str]
     names = [str(name) for name in var.index]
     numbered = not numbers_are_names and any(names == [str(i + first) for i in range(len(names))] for first in (0, 1))
     namings = [] if numbered else [names]
-    namings += [texts for name in var.columns if _NAME_COLUMN.search(str(name)) and any(texts := _texts(var, name))]
+    namings += [texts for name in var.columns if _NAME_COLUMN.search(str(name)) and any(texts := texts_of(var, name))]
     for name in filter(_TYPE_COLUMN.match, map(str, var.columns)):
-        if (is_gene := np.isin([text.lower() for text in _texts(var, name)], _GENE_TYPES)).any():
+        if (is_gene := np.isin([text.lower() for text in texts_of(var, name)], _GENE_TYPES)).any():
             namings = [np.where(is_gene, naming, "").tolist() for naming in namings]
     return namings or None
 
 
-def _texts(var: Any, name: str) -> list[str]:
+def texts_of(var: Any, name: str) -> list[str]:
+    """A column of var as text, empty where it has no name."""
     column = in_memory(var[[name]])[name]
     if pd.api.types.is_bool_dtype(column):
         return [""] * len(column)

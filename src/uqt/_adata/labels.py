@@ -2,16 +2,18 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.columns import first_present, obs_column, plain_name
+from uqt._adata.provenance import chosen_for_learning
 from uqt._messages import listing, logger, warn
-from uqt.exceptions import InputWarning
+from uqt.exceptions import CalibrationWarning, InputWarning
 
 USUAL_LABEL_KEYS = (
     "cell_type",
@@ -61,6 +63,22 @@ def read_labels(adata: AnnData, key: str, unlabeled: Unlabeled, argument: str = 
     return pd.Categorical.from_codes(np.append(classes.get_indexer(names), -1)[codes], classes)
 
 
+def renamed(labels: pd.Categorical, label_map: Mapping[Any, Any] | None, keep_others: bool) -> pd.Categorical:
+    """Translate labels, as text. One that is mapped to `None` goes missing."""
+    if label_map is None:
+        return labels
+    if not isinstance(label_map, Mapping | pd.Series):
+        raise ValueError("label_map must map the column's values to labels, as in {'NK cells': 'NK'}.")
+    words = {str(plain_name(old)): None if pd.isna(new) else str(plain_name(new)) for old, new in label_map.items()}
+    if not words.keys() & set(map(str, labels.categories)):
+        raise ValueError(
+            f"label_map has {listing(words, 5)}, and the column none of those: it has {listing(labels.categories, 8)}. "
+            "Map the column's values to the labels that the model should know them by."
+        )
+    names = [words.get(name, name if keep_others else None) for name in map(str, labels.categories)]
+    return pd.Categorical(np.array([*names, None], object)[labels.codes])
+
+
 def check_trainable(labels: pd.Categorical, key: str, unlabeled: Unlabeled) -> None:
     """Refuse labels that no classifier can be fitted to."""
     classes = labels.categories
@@ -103,3 +121,15 @@ def class_positions(labels: pd.Categorical, classes: Iterable[object]) -> np.nda
     """Each label's position among a model's classes; -1 if it is missing or not among them."""
     positions = {str(name).strip(): i for i, name in enumerate(classes)}
     return np.array([*(positions.get(str(name), -1) for name in labels.categories), -1])[labels.codes]
+
+
+def warn_unless_random(adata: AnnData, labelled: np.ndarray, what: str) -> None:
+    """Point out labelled cells that were suggested for learning, beyond the few that chance would draw again."""
+    chosen = adata.obs_names.isin(chosen_for_learning(adata))
+    by_chance = chosen.mean() * labelled.sum()
+    if (n := (chosen & labelled).sum()) > by_chance + 3 * np.sqrt(by_chance) or (n and chosen[labelled].all()):
+        warn(
+            CalibrationWarning,
+            f"{n} of the {labelled.sum()} labelled cells were suggested for learning, so they are no random sample, "
+            f"and {what} may not hold. Use only cells from uqt.tl.suggest(..., purpose='calibrate').",
+        )

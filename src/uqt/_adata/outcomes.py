@@ -1,12 +1,16 @@
 """Matching results with true labels."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.labels import UNLABELED, read_labels
+from uqt._adata.labels import UNLABELED, class_positions, read_labels, renamed
 from uqt._adata.slots import category_orders, find_record, read_result, read_tree, result_names
 from uqt._adata.trees import read_levels
+from uqt._messages import listing
 
 _SCORES = ("confidence", "predictive_uncertainty", "model_uncertainty", "data_uncertainty", "novelty", "status")
 
@@ -16,7 +20,9 @@ def truth_level(adata: AnnData, truth_key: str | None, key: str) -> str | None:
     return truth_key if f"label_{truth_key}" in result_names(adata, key) else None
 
 
-def read_outcomes(adata: AnnData, truth_key: str | None, key: str) -> pd.DataFrame:
+def read_outcomes(
+    adata: AnnData, truth_key: str | None, key: str, label_map: Mapping[Any, Any] | None = None
+) -> pd.DataFrame:
     """See :func:`uqt.get.outcomes`."""
     record, level = find_record(adata, key), truth_level(adata, truth_key, key)
     suffix = "" if level is None else f"_{level}"
@@ -25,22 +31,30 @@ def read_outcomes(adata: AnnData, truth_key: str | None, key: str) -> pd.DataFra
     if truth_key is None:
         raise ValueError("The column of true labels is not recorded in uns. Name it with truth_key.")
     # Without the record, a class that no row of this subset was given looks unseen.
-    classes = pd.Index(category_orders(record).get(f"label{suffix}", labels.categories)).astype(str)
+    classes = pd.Index(category_orders(record).get(f"label{suffix}", labels.categories)).astype(str).str.strip()
     no_label = set(record.get("unlabeled", UNLABELED)) - set(classes.str.lower())
     truth = read_labels(adata, truth_key, no_label, "truth_key")
     levels = read_tree(record).levels if record else []
     if truth_key in levels and set(above := levels[: levels.index(truth_key) + 1]) <= set(adata.obs.columns):
         truth = read_levels(adata, above, no_label)[truth_key]
+    truth = renamed(truth, label_map, keep_others=True)
+    if len(strange := labels.categories[class_positions(pd.Categorical(labels.categories), classes) < 0]):
+        raise ValueError(
+            f"The labels under key={key!r} were renamed ({listing(strange, 5)}), so they no longer match the "
+            "probabilities. Run uqt.tl.predict again, and translate the true labels with label_map."
+        )
 
     fair = truth.notna() & labels.notna()
     if "split" in result_names(adata, key):
         fair &= (read_result(adata, key, "split") != "train").to_numpy()
     if not fair.any():
         raise ValueError(
-            f"No row can be scored: none has both a label in obs[{truth_key!r}] and a result from a model that was "
+            f"No cell can be scored: none has both a label in obs[{truth_key!r}] and a result from a model that was "
             "not trained on it. Name the column of true labels with truth_key."
         )
-    truth_text, label_text = (np.array(v.categories.astype(str), object)[v.codes[fair]] for v in (truth, labels))
+    truth_text, label_text = (
+        np.array(v.categories.astype(str).str.strip(), object)[v.codes[fair]] for v in (truth, labels)
+    )
     columns = {
         "row": np.flatnonzero(fair),
         "truth": truth_text,

@@ -1,11 +1,11 @@
-"""Notes in uns that tell `fit` and `predict` where an object's features are."""
+"""Notes in uns on where an object's features are from, and on which of its cells were picked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from anndata import AnnData
 
-_BULK, _MAPPED = "uqt_bulk", "uqt_map_query"
+_BULK, _MAPPED, _SUGGESTED = "uqt_bulk", "uqt_map_query", "uqt_suggest"
 
 
 def mark_as_bulk(adata: AnnData, **source: str | int | bool) -> None:
@@ -36,8 +36,20 @@ def mapped_keys(adata: AnnData) -> list[str]:
     return [str(key) for key in [*note.get("earlier", ()), note.get("use_rep")] if key in adata.obsm]
 
 
+def mark_as_chosen_for_learning(adata: AnnData, names: Iterable[str]) -> None:
+    """Note cells that are no random sample. The note outlasts later runs."""
+    adata.uns[_SUGGESTED] = {"learn": list(dict.fromkeys([*chosen_for_learning(adata), *names]))}
+
+
+def chosen_for_learning(adata: AnnData) -> list[str]:
+    """The names of those cells."""
+    return [str(name) for name in (_note(adata, _SUGGESTED) or {}).get("learn", ())]
+
+
 def carry_over(joined: AnnData, parts: Sequence[AnnData]) -> None:
     """Keep the notes that are true of every part."""
+    if learnt := [name for part in parts for name in chosen_for_learning(part)]:
+        mark_as_chosen_for_learning(joined, learnt)
     if all(map(is_bulk, parts)):
         mark_as_bulk(joined)
     if len(keys := {mapped_key(part) for part in parts}) == 1 and (key := keys.pop()):

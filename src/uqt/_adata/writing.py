@@ -13,6 +13,7 @@ from anndata import AnnData
 from uqt._adata.annotation import annotate
 from uqt._adata.columns import check_anndata, in_memory
 from uqt._adata.features import source_name
+from uqt._adata.gene_record import gene_record
 from uqt._adata.slots import (
     SCHEMA_VERSION,
     category_orders,
@@ -67,9 +68,10 @@ def write_annotation(
     """Replace the results under `key`, which were made from `matrix`."""
     results = annotation.columns | {"model": np.zeros(adata.n_obs, np.int8)}
     details |= {"use_rep": matrix.use_rep, "layer": matrix.layer}
-    if model.profiles is not None and matrix.gene_view is not None:
-        # The search for novel populations needs them, and takes no model.
-        details |= {"genes": source_name(matrix.gene_view), "profiles": model.profiles.stored()}
+    if matrix.gene_view is not None:
+        details["genes"] = source_name(matrix.gene_view)
+    if matrix.gene_view is not None or matrix.genes is not None:
+        details |= gene_record(model)
     if model.host is not None:
         details |= {"organs": list(model.host.organs), "host_check": dict(model.host.held_out)}
     matrices = {slot(key, name): results[name] for name in MATRICES if name in results}

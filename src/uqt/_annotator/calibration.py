@@ -140,6 +140,14 @@ class Calibration(Part):
             novelty_null=np.sort(scores.novelty),
         )
 
+    def renamed(self, old: LabelTree, new: LabelTree) -> Self:
+        """The same held-out cells, with their classes as positions in a larger tree."""
+        moved = [
+            np.append(new.positions_of(old, level), UNRECORDED).astype(np.int16) for level in range(len(old.levels))
+        ]
+        predicted = np.array([own[codes] for own, codes in zip(moved, self.predicted, strict=True)])
+        return replace(self, truth=moved[-1][self.truth], predicted=predicted)
+
     def smooth(self, proba: np.ndarray, novelty: np.ndarray) -> np.ndarray:
         """Spread part of a novel cell's probability over all classes, in place. No label changes."""
         beyond = (novelty - self.smoothing_begins) / (self.smoothing_full - self.smoothing_begins)

@@ -24,11 +24,13 @@ _METHODS: dict[str, dict[str, Any]] = {
         "vote_floor": 0.03,
         "vote_without_prototype": 0.3,
         "large_reference": 50_000,
+        "independent_noise": None,
+        "many_classes": 150,
     },
     "wknn": {"vote_floor": 1e-6},
     "random_forest": {"vote_floor": 1e-6},
 }
-_NOVELTY = {"angle_floor": 0.02, "distance_power": 0.25}
+_NOVELTY = {"angle_floor": 0.02, "distance_power": 0.25, "shrinkage": 0.15}
 _CALIBRATION = {
     "grid": np.concatenate([[0.9999, 0.9995], np.arange(999, 990, -1) / 1000, np.arange(198, -1, -1) / 200]),
     "risk": 0.1,
@@ -52,9 +54,14 @@ def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple
         old[part][key] = array
 
     method, features = description["method"], description["origin"]["features"]
+    if method == "robust_ensemble":
+        voters, voted = np.nonzero(table := old["classifier"]["counts"])
+        old["classifier"] |= {"voters": voters, "voted": voted, "counts": table[voters, voted]}
     shape = {"n_features": description["n_features"], "n_classes": len(old["tree"]["paths"][-1])}
-    # The types' sizes were not kept, so each gets an equal share.
+    # Only the default's prototypes tell the types' sizes. Otherwise each gets an equal share.
     sizes = np.full(shape["n_classes"], description["origin"]["n_rows"] // shape["n_classes"])
+    if method == "robust_ensemble":
+        sizes = np.rint(table.sum(0)).astype(int).clip(1)
     support = {
         "class_sizes": sizes,
         "counts": old["calibration"]["scaling"][1] is not None,

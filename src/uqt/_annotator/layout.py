@@ -45,7 +45,7 @@ class Layout(Part):
         weight = 3 * np.sqrt(x.shape[1]) * centre_and_scale(x)[1] / centre_and_scale(umap)[1]
         both = find_prototypes(np.hstack([x, umap * weight]), y, int(y.max()) + 1, self.most_landmarks, rng).centres
         edges = np.column_stack([umap.min(0) - 0.06 * width, umap.max(0) + 0.06 * width])
-        counts = np.histogram2d(*umap.T, self.n_squares, edges)[0]
+        counts = np.histogram2d(umap[:, 0], umap[:, 1], self.n_squares, edges)[0]
         density = ndimage.gaussian_filter(counts, max(1, 50 / np.sqrt(len(x))))
         level = np.quantile(np.repeat(density.ravel(), counts.astype(int).ravel()), self.stray_share)
         return replace(

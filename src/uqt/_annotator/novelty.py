@@ -15,6 +15,7 @@ from uqt._uncertainty.geometry import (
     MIN_PROTOTYPE_SIZE,
     centre_and_scale,
     find_prototypes,
+    group_means,
     members,
     rank_within,
     within_class_covariance,
@@ -26,7 +27,7 @@ class Novelty(Part):
     """The reference as prototypes, in a space whitened by the pooled within-class covariance."""
 
     kind = "prototype_distance"
-    stored_keys = ("origin", "whitening", "prototypes", "centres", "angle_floor", "distance_power")
+    stored_keys = ("origin", "whitening", "prototypes", "centres", "angle_floor", "distance_power", "shrinkage")
 
     most_prototypes: int = 672
     cells_per_prototype: int = 8
@@ -75,6 +76,23 @@ class Novelty(Part):
         """Deal prototypes to the groups. A small class's are repeated, or its cells would be far from some group."""
         dealt = np.concatenate([np.resize(own, max(len(own), self.n_groups)) for own in members(classes)])
         return np.resize(dealt, (math.ceil(len(dealt) / self.n_groups), self.n_groups)).T
+
+    def with_cells(
+        self, x: np.ndarray, y: np.ndarray, moved: np.ndarray, n_classes: int, rng: np.random.Generator
+    ) -> Self:
+        """Take in further cells, on the same scale. The old classes are `moved` among `n_classes`."""
+        centres = group_means(x, y, n_classes)
+        few = np.setdiff1d(y[np.bincount(y)[y] < MIN_PROTOTYPE_SIZE], moved)
+        budget = min(self.most_prototypes // self.n_groups, len(y) // self.cells_per_prototype)
+        added = self.whiten(np.vstack([find_prototypes(x, y, n_classes, budget, rng).centres, centres[few]]))
+        centres[moved] = self.centres
+        added = np.broadcast_to(added.astype(np.float32), (len(self.prototypes), *added.shape))
+        return replace(self, prototypes=np.concatenate([self.prototypes, added], 1), centres=centres)
+
+    def within_class_covariance(self) -> np.ndarray:
+        """That of the reference's features, recovered from the whitening."""
+        shrunk = np.linalg.inv(self.whitening.astype(float) @ self.whitening.T)
+        return shrunk - np.eye(len(shrunk)) * np.diag(shrunk).mean() * self.shrinkage / (1 + self.shrinkage)
 
     def whiten(self, x: np.ndarray) -> np.ndarray:
         """Move cells into the space where classes are round."""

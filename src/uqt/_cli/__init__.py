@@ -1,10 +1,13 @@
 """The `uqt` command."""
 
+import io
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from uqt._cli.interrupts import Interrupted, stopping_cleanly
 from uqt._cli.parser import make_parser
 from uqt._messages import logger
 
@@ -14,13 +17,15 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser = make_parser()
     options = vars(parser.parse_args(argv))
     run = options.pop("run")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels may be in any script
     try:
-        with _plain_messages(logging.WARNING if options.pop("quiet", False) else logging.INFO):
+        with _plain_messages(logging.WARNING if options.pop("quiet", False) else logging.INFO), stopping_cleanly():
             run(**options)
-    except (OSError, ValueError) as error:
+    except (ImportError, OSError, ValueError) as error:
         parser.exit(1, f"uqt: error: {error}\n")
-    except KeyboardInterrupt:
-        parser.exit(130, "uqt: interrupted\n")
+    except KeyboardInterrupt as interrupt:
+        parser.exit(128 + (interrupt.number if isinstance(interrupt, Interrupted) else 2), "uqt: interrupted\n")
 
 
 @contextmanager

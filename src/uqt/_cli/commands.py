@@ -1,34 +1,46 @@
 """What each command does."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from anndata import AnnData
 
 from uqt import get, load, report, tl
 from uqt._adata.columns import obs_column
-from uqt._cli.inputs import ANNDATA_SUFFIXES, opened, take_bulk_options
+from uqt._cli.inputs import ANNDATA_SUFFIXES, LABEL_COLUMN, PURPOSE_COLUMN, Input
+from uqt._cli.interrupts import stop_if_interrupted
 from uqt._cli.outputs import SEPARATORS, check_output, write_h5ad, write_table
-from uqt._messages import logger
+from uqt._messages import listing, logger
 from uqt._report import PAGE_SUFFIXES
+
+if TYPE_CHECKING:
+    from uqt import Annotator
 
 _SHOWN_THRESHOLDS = (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0)
 
 
-def fit(sources: list[Path], output: Path, labels_key: list[str] | None = None, **options: Any) -> None:
+def fit(
+    output: Path, background: list[Path] | None = None, background_metadata: Path | None = None, **options: Any
+) -> None:
     """Fit on a reference and save the model."""
-    bulk = take_bulk_options(options)
-    check_output(output, [".uqt"], [*sources, *_paths(bulk)])
-    with opened(sources, bulk, backed=True) as reference:
-        model = tl.fit(reference, labels_key, keep_probabilities=False, progress=_is_verbose(), **options)
-    model.save(output)
-    logger.info("Wrote %s: %s, %d classes.", output, model.method, len(model.classes_))
+    given = Input.taken_from(options)
+    normals = replace(given, sources=background or [])
+    if background_metadata is not None:
+        normals = replace(normals, bulk=given.bulk | {"metadata": background_metadata})
+    if any(path.suffix.lower() in ANNDATA_SUFFIXES for path in normals.sources):
+        normals = replace(normals, bulk={})
+    check_output(output, [".uqt"], [*given.paths, *normals.paths])
+    if background:
+        with normals.opened({}, backed=False) as adata:
+            options["background"] = adata
+    with given.opened(options, backed=True) as reference:
+        _save(tl.fit(reference, keep_probabilities=False, progress=_is_verbose(), **options), output)
 
 
 def predict(
-    sources: list[Path],
     model: Path,
     output: Path,
     page: Path | None = None,
@@ -38,20 +50,22 @@ def predict(
     **options: Any,
 ) -> None:
     """Annotate a query, and write the results and perhaps a report."""
-    bulk = take_bulk_options(options)
-    inputs = [*sources, model, *_paths(bulk)]
-    check_output(output, [".h5ad", *SEPARATORS], inputs)
+    given = Input.taken_from(options)
+    check_output(output, [".h5ad", *SEPARATORS], [*given.paths, model])
     report_columns = {flag: name for flag, name in [("--report-by", report_by), ("--truth-key", truth_key)] if name}
     if page is not None:
-        check_output(page, PAGE_SUFFIXES, inputs)
+        check_output(page, PAGE_SUFFIXES, [*given.paths, model])
     elif report_columns:
         raise ValueError(f"Only the report uses {' and '.join(report_columns)}. Add --report PAGE.html.")
+    if len(options.get("exclude", ())) == 1:
+        (options["exclude"],) = options["exclude"]  # alone, it may be a column
 
     annotator, as_table = load(model), output.suffix.lower() in SEPARATORS
-    with opened(sources, bulk, backed=as_table) as query:
+    options["progress"] = _is_verbose()
+    with given.opened(options, backed=as_table) as query:
         for flag, name in report_columns.items():
             obs_column(query, name, flag)
-        tl.predict(query, annotator, key_added=key_added, progress=_is_verbose(), **options)
+        tl.predict(query, annotator, key_added=key_added, **options)
         if as_table:
             write_table(get.table(query, key_added), output)
         else:
@@ -62,13 +76,65 @@ def predict(
             logger.info("Wrote %s.", page)
 
 
+def suggest(output: Path, n: int, purpose: Any = "learn", model: Path | None = None, **options: Any) -> None:
+    """Write a table of cells to label."""
+    given, own = Input.taken_from(options), {name: options.pop(name) for name in ("key", "rng") if name in options}
+    check_output(output, SEPARATORS, [*given.paths, *filter(None, [model])])
+    if output.exists():
+        raise FileExistsError(
+            f"{output} exists, and may hold labels that were filled in. Move it, or choose another name."
+        )
+    key = own.get("key", "uqt")
+    with given.opened(options, backed=True) as query:
+        if model is not None:
+            tl.predict(query, model, key_added=key, progress=_is_verbose(), **options)
+        cells = tl.suggest(query, n, purpose=purpose, **own)
+        write_table(_to_fill_in(query, cells, key).assign(**{PURPOSE_COLUMN: purpose}), output)
+    command = "update" if purpose == "learn" else "calibrate"
+    logger.info("Wrote %s. Fill in its column %r, then run `uqt %s --labels-file`.", output, LABEL_COLUMN, command)
+
+
+def _to_fill_in(query: AnnData, cells: pd.Index, key: str) -> pd.DataFrame:
+    hints = [get.result(query, name, key)[cells] for name in ("label", "runner_up", "confidence", "status")]
+    return pd.concat([pd.Series("", cells, name=LABEL_COLUMN), *hints], axis=1)
+
+
+def update(model: Path, output: Path, **options: Any) -> None:
+    """Teach a saved model from labelled query cells."""
+    given = _with_labels(model, output, options)
+    with given.opened(options, backed=True) as query:
+        options.pop("batch_key", None)  # only the mapping needs it
+        _save(tl.update(query, model, progress=_is_verbose(), **options), output)
+
+
+def calibrate(model: Path, output: Path, **options: Any) -> None:
+    """Set a saved model's rates from labelled query cells."""
+    given = _with_labels(model, output, options)
+    with given.opened(options, backed=True) as query:
+        _save(tl.calibrate(query, model, **options), output)
+
+
+def _with_labels(model: Path, output: Path, options: dict[str, Any]) -> Input:
+    given = Input.taken_from(options)
+    check_output(output, [".uqt"], [*given.paths, model])
+    if given.labels_file is None and "labels_key" not in options:
+        raise ValueError("Say where the labels are: --labels-file for a table from `uqt suggest`, or --labels COLUMN.")
+    return given
+
+
+def _save(model: "Annotator", output: Path) -> None:
+    stop_if_interrupted()
+    model.save(output)
+    logger.info("Wrote %s: %s, %d classes.", output, model.method, len(model.classes_))
+
+
 def evaluate(source: Path, output: Path | None = None, **options: Any) -> None:
     """Print or write the scores of an annotated file."""
     if source.suffix.lower() not in ANNDATA_SUFFIXES:
         raise ValueError(f"{source} is not an .h5ad file or a .zarr store. Write one with `uqt predict -o OUT.h5ad`.")
     if output is not None:
         check_output(output, SEPARATORS, [source])
-    with opened([source], {}, backed=True) as adata:
+    with Input([source]).opened({}, backed=True) as adata:
         scores = tl.evaluate(adata, **options)
     if output is None:
         print(scores.T.to_string(float_format=lambda value: f"{value:.0f}" if value.is_integer() else f"{value:.3f}"))
@@ -82,16 +148,37 @@ def info(model: Path) -> None:
     settings = {"method": annotator.method, "fingerprint": annotator.fingerprint, **annotator.origin}
     settings |= asdict(annotator.rates) | {"temperature": f"{annotator.temperature:.3g}"}
     print(pd.Series(settings).to_string())
+    print("", *_needs(annotator), sep="\n")
     print(f"\n{len(annotator.classes_)} classes, as {' > '.join(annotator.tree.levels)}:")
     for path in sorted(zip(*annotator.tree.paths, strict=True)):
         print(" ", " > ".join(map(str, path)))
-    print("\nConfidence thresholds, on held-out reference cells:")
+    scored = "held-out reference" if annotator.guarantee is None else "labelled query"
+    print(f"\nConfidence thresholds, on {scored} {annotator.features.unit}s:")
     points = annotator.operating_points()
     print(
         points[points["threshold"].round(6).isin(_SHOWN_THRESHOLDS) | points["in_use"]].to_string(
             index=False, float_format="{:.3f}".format
         )
     )
+
+
+def _needs(model: "Annotator") -> list[str]:
+    features, lines = model.features, []
+    if genes := getattr(features, "genes", None):
+        names = [genes[0][i] for i in getattr(features, "markers", range(len(genes[0])))]
+        lines.append(f"A query needs {features.description}. Labels rest on {len(names):,}: {listing(names, 10)}.")
+    else:
+        lines.append(
+            f"A query needs the reference's embedding, {model.origin['use_rep']!r}, of "
+            f"{model.classifier.n_features_in_} dimensions. For scVI or scANVI, map it with --scvi-model."
+        )
+    if model.profiles is not None and not genes:
+        names = model.profiles.genes[0]
+        lines.append(f"Its labels are checked against any of {len(names):,} genes: {listing(names, 10)}.")
+    if model.host is not None:
+        lines.append(f"The model knows the host tissues {listing(model.host.organs)}.")
+        lines += [f"  held-out {name.replace('_', ' ')}: {value:.3f}" for name, value in model.host.held_out.items()]
+    return lines
 
 
 def demo(output: Path) -> None:
@@ -102,10 +189,6 @@ def demo(output: Path) -> None:
 
     matplotlib.use("agg")  # figures only go to files, so no display is needed
     run_demo(output)
-
-
-def _paths(options: dict[str, Any]) -> list[Path]:
-    return [value for value in options.values() if isinstance(value, Path)]
 
 
 def _is_verbose() -> bool:

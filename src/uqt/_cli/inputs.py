@@ -1,41 +1,86 @@
-"""Opening what a command is given: one AnnData, or bulk tables."""
+"""Opening what a command is given: an AnnData, Cell Ranger's output or bulk tables, and a table of labels."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import anndata as ad
 import h5py
+import pandas as pd
 
+from uqt import pp, tl
+from uqt._adata.provenance import mark_as_chosen_for_learning
+from uqt._cli import cell_ranger
+from uqt._cli.outputs import as_written
+from uqt._messages import listing, logger
 from uqt.io import read_bulk
+from uqt.io._sample_sheet import read_sample_sheet
 
 ANNDATA_SUFFIXES = (".h5ad", ".zarr")
+LABEL_COLUMN, PURPOSE_COLUMN = "label", "purpose"
+_OWN_OPTIONS = ("sources", "gene_names", "scvi_model", "labels_file")
 
 
-def take_bulk_options(options: dict[str, Any]) -> dict[str, Any]:
-    """Remove the options that belong to `read_bulk`, and return them."""
-    return {name: options.pop(name) for name in signature(read_bulk).parameters if name in options}
+@dataclass(frozen=True)
+class Input:
+    """The files of a reference or a query, and what is done to them before the command's own work."""
+
+    sources: list[Path]
+    bulk: dict[str, Any] = field(default_factory=dict)  # the arguments of `read_bulk`
+    gene_names: str | None = None
+    scvi_model: Path | None = None
+    labels_file: Path | None = None
+
+    @classmethod
+    def taken_from(cls, options: dict[str, Any]) -> Self:
+        """Remove a command's options that are about its input."""
+        bulk = {name: options.pop(name) for name in signature(read_bulk).parameters if name in options}
+        return cls(bulk=bulk, **{name: options.pop(name) for name in _OWN_OPTIONS if name in options})
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that is read."""
+        others = [*self.bulk.values(), self.scvi_model, self.labels_file, self.gene_names and Path(self.gene_names)]
+        return [*self.sources, *(path for path in others if isinstance(path, Path))]
+
+    @contextmanager
+    def opened(self, options: dict[str, Any], *, backed: bool) -> Iterator[ad.AnnData]:
+        """Read and prepare, and add to `options` what follows. With `backed`, the `X` of an h5ad file stays on disk."""
+        adata = self._read(options, backed)
+        with closing(adata.file):
+            if self.gene_names in ("human", "mouse"):
+                pp.add_gene_names(adata, self.gene_names)  # type: ignore[arg-type]
+            elif self.gene_names is not None:
+                pp.add_gene_names(adata, table=self.gene_names)
+            if self.scvi_model is not None:
+                settings = {name: options[name] for name in ("batch_key", "device", "progress") if name in options}
+                tl.map_query(
+                    adata, self.scvi_model, layer=options.pop("layer", None), key_added="X_uqt_mapped", **settings
+                )
+                options.setdefault("use_rep", "X_uqt_mapped")
+            if self.labels_file is not None:
+                options["labels_key"] = _add_labels(
+                    adata, self.labels_file, options.get("labels_key", [LABEL_COLUMN]), self.bulk
+                )
+            yield adata
+
+    def _read(self, options: dict[str, Any], backed: bool) -> ad.AnnData:
+        counts = [file for file in map(cell_ranger.find_counts, self.sources) if file is not None]
+        if not counts and not any(source.suffix.lower() in ANNDATA_SUFFIXES for source in self.sources):
+            return read_bulk(self.sources, **self.bulk)
+        if len(self.sources) > max(len(counts), 1):
+            raise ValueError("Give one .h5ad file or .zarr store at a time, or else only Cell Ranger's output.")
+        if flags := [f"--{name.replace('_', '-')}" for name in self.bulk if name != "encoding" or not self.labels_file]:
+            raise ValueError(f"{self.sources[0]} is not a bulk table, so leave out {', '.join(flags)}.")
+        if len(counts) > 1:
+            options.setdefault("batch_key", cell_ranger.SAMPLE_KEY)
+        return cell_ranger.read_samples(counts) if counts else _read_anndata(self.sources[0], backed)
 
 
-@contextmanager
-def opened(sources: list[Path], bulk_options: dict[str, Any], *, backed: bool) -> Iterator[ad.AnnData]:
-    """Read by suffix. With `backed`, the `X` of an h5ad file stays on disk."""
-    if not any(source.suffix.lower() in ANNDATA_SUFFIXES for source in sources):
-        yield read_bulk(sources, **bulk_options)
-        return
-    if len(sources) > 1:
-        raise ValueError("Give one .h5ad file or .zarr store at a time. Only bulk tables are joined.")
-    if bulk_options:
-        flags = ", ".join(f"--{name.replace('_', '-')}" for name in bulk_options)
-        raise ValueError(f"{sources[0]} is not a bulk table, so leave out {flags}.")
-    adata = _read(sources[0], backed)
-    with closing(adata.file):
-        yield adata
-
-
-def _read(source: Path, backed: bool) -> ad.AnnData:
+def _read_anndata(source: Path, backed: bool) -> ad.AnnData:
     if not source.exists():
         raise FileNotFoundError(f"{source} does not exist. Check the path.")
     try:
@@ -46,3 +91,28 @@ def _read(source: Path, backed: bool) -> ad.AnnData:
         return ad.read_h5ad(source, "r" if backed else None)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"Cannot read {source} as AnnData. Check that it is one, and complete: {error}") from error
+
+
+def _add_labels(adata: ad.AnnData, path: Path, columns: list[str], bulk: dict[str, Any]) -> list[str]:
+    """Put the labels of a table, whose first column names the cells, into obs. Return their columns there."""
+    table = read_sample_sheet(path, bulk.get("encoding", "utf-8")).map(as_written)
+    if absent := [name for name in columns if name not in table]:
+        raise ValueError(f"{path} has no column {listing(absent)}. Name one of {listing(table.columns)} with --labels.")
+    table = table[table[columns[-1]] != ""].drop_duplicates([table.columns[0], *columns])
+    if table.empty:
+        raise ValueError(f"The column {columns[-1]!r} of {path} is empty. Fill in the cells' types.")
+    names = pd.Index(table.iloc[:, 0])
+    if len(strangers := names[~names.isin(adata.obs_names)]):
+        raise ValueError(
+            f"{path} has cells that the query lacks: {listing(strangers, 5)}. Give the query that it is of."
+        )
+    if not names.is_unique:
+        raise ValueError(
+            f"{path} gives {listing(names[names.duplicated()], 5)} two labels. Keep one row for each cell."
+        )
+    for name in columns:
+        adata.obs[name] = table[name].set_axis(names).reindex(adata.obs_names).to_numpy()
+    if PURPOSE_COLUMN in table:
+        mark_as_chosen_for_learning(adata, names[table[PURPOSE_COLUMN] == "learn"])
+    logger.info("Read %d labels from %s.", len(names), path)
+    return columns

@@ -9,6 +9,7 @@ from pathlib import Path
 import anndata as ad
 import pandas as pd
 
+from uqt._cli.interrupts import stop_if_interrupted
 from uqt._files import replacing
 
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
@@ -43,6 +44,7 @@ def write_h5ad(adata: ad.AnnData, output: Path) -> None:
     # Files from pandas 3 have nullable strings, which older anndata reads but only writes if told to.
     with replacing(output) as scratch, ad.settings.override(allow_write_nullable_strings=True):
         adata.write_h5ad(scratch)
+        stop_if_interrupted()
 
 
 def write_table(table: pd.DataFrame, output: Path) -> None:
@@ -52,7 +54,13 @@ def write_table(table: pd.DataFrame, output: Path) -> None:
         table[name] = table[name].map(_as_text, na_action="ignore")
     with replacing(output) as scratch:
         table.to_csv(scratch, sep=SEPARATORS[output.suffix.lower()], index_label=_as_text(table.index.name or "name"))
+        stop_if_interrupted()
 
 
 def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def as_written(text: str) -> str:
+    """Undo what `write_table` did to keep a name from being run."""
+    return text[1:] if text.startswith("'") and _FORMULA.match(text[1:]) else text

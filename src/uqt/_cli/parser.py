@@ -10,7 +10,7 @@ from typing import Any
 
 from uqt._cli import commands
 
-_SOURCES = "an .h5ad file, a .zarr store, or bulk tables as files, folders or patterns"
+_SOURCES = "an .h5ad file or .zarr store; Cell Ranger's folders or .h5 files, a batch each; or bulk tables"
 
 
 def make_parser() -> ArgumentParser:
@@ -20,6 +20,9 @@ def make_parser() -> ArgumentParser:
     group = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     _add_fit(_command(group, commands.fit, "learn from a labelled reference, and save the model"))
     _add_predict(_command(group, commands.predict, "annotate a query with a saved model"))
+    _add_suggest(_command(group, commands.suggest, "write a table of the cells that are worth labelling"))
+    _add_update(_command(group, commands.update, "teach a saved model from labelled query cells"))
+    _add_calibrate(_command(group, commands.calibrate, "make a model's rates a guarantee, with labelled query cells"))
     _add_evaluate(_command(group, commands.evaluate, "score an annotated file against its true labels"))
     info = _command(group, commands.info, "describe a saved model")
     info.add_argument("model", type=_path, metavar="MODEL", help="a file that `uqt fit` wrote")
@@ -55,23 +58,33 @@ def _add_fit(command: ArgumentParser) -> None:
         metavar="COLUMN",
         help="the column of labels (default: a usual name, such as cell_type); repeat it, coarse to fine, for a tree",
     )
-    add("--reference", metavar="COLUMN", help="a boolean column that marks the rows that may train")
+    add("--reference", metavar="COLUMN", help="a boolean column that marks the cells that may train")
     add("--batch-key", metavar="COLUMN", help="batches, donors or studies, which are held out whole for calibration")
     add("--method", metavar="NAME", help="such as wknn, dkl or mimo (default: robust_ensemble)")
     add("--method-params", type=_parameters, metavar="JSON", help="the method's parameters, as in '{\"width\": 64}'")
-    add("--features", choices=["embedding", "expression"], help="take columns by position, or genes by name")
-    add("--n-top-genes", type=int, metavar="N", help="for expression, how many variable genes to keep")
-    add("--seed", dest="rng", type=int, metavar="N", help="the same seed gives the same model (default: 0)")
-    _add_shared(command, "By default 0.05, 0.95 and 0.05. They are stored in the model.")
+    add(
+        "--features",
+        choices=["embedding", "counts", "expression"],
+        help="an embedding, or the genes of single cells or of tissue",
+    )
+    add("--n-top-genes", type=int, metavar="N", help="the most genes that the classifier uses")
+    add("--per-label", action="store_true", help="keep the error rate and the coverage for each label")
+    add("--description", metavar="TEXT", help="a few words on the reference, for `uqt info`")
+    _add_seed(command)
+    add = command.add_argument_group("biopsies").add_argument
+    add("--background", nargs="+", type=_path, metavar="NORMALS", help="normal tissues, in any form of the reference's")
+    add("--background-key", metavar="COLUMN", help="their column that names the organ")
+    add("--background-metadata", type=_path, metavar="FILE", help="their sample sheet (default: --metadata)")
+    _add_rates(command, "By default 0.05, 0.95 and 0.05. They are stored in the model.")
+    _add_input(command)
 
 
 def _add_predict(command: ArgumentParser) -> None:
     add = command.add_argument
-    add("sources", nargs="+", type=_path, metavar="QUERY", help=_SOURCES)
-    add("-m", "--model", type=_path, required=True, help="a file that `uqt fit` wrote")
-    add("-o", "--output", type=_path, required=True, metavar="OUT", help="the .h5ad, .csv or .tsv file to write")
-    add("--batch-key", metavar="COLUMN", help="the query's batches, each of which gets a verdict on its mapping")
-    add("--adapt", action="store_true", help="correct each batch for its own shift")
+    _add_query(command, "the .h5ad, .csv or .tsv file to write")
+    add(
+        "--exclude", action="append", metavar="TYPE", help="a type to rule out (repeat it), or a column that lists them"
+    )
     add("--level", metavar="COLUMN", help="with a label tree, the level at which the status is set")
     add("--key-added", metavar="PREFIX", help="the prefix of the results' columns (default: uqt)")
     add("--no-probabilities", dest="keep_probabilities", action="store_false", help="leave out probabilities and sets")
@@ -79,7 +92,52 @@ def _add_predict(command: ArgumentParser) -> None:
     add("--report", dest="page", type=_path, metavar="PAGE", help="an .html page to write as well")
     add("--report-by", metavar="COLUMN", help="the samples or donors to summarise (default: the batches)")
     add("--truth-key", metavar="COLUMN", help="true labels to score the results against")
-    _add_shared(command, "By default the model's.")
+    _add_rates(command, "By default the model's.")
+
+
+def _add_suggest(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _add_query(command, "the .csv or .tsv file to write", model_is_optional=True)
+    add("-n", type=int, default=100, help="how many cells (default: %(default)s)")
+    add("--purpose", choices=["learn", "calibrate"], help="for `uqt update` (the default), or for `uqt calibrate`")
+    add("--key", metavar="PREFIX", help="the prefix of the results' columns (default: uqt)")
+    _add_seed(command)
+
+
+def _add_update(command: ArgumentParser, adapts: bool = False) -> None:
+    add = command.add_argument
+    _add_query(command, "the .uqt file to write", adapts=adapts)
+    add("--labels-file", type=_path, metavar="FILE", help="the table from `uqt suggest`, filled in")
+    add(
+        "--labels",
+        dest="labels_key",
+        action="append",
+        metavar="COLUMN",
+        help="the labels' column in the query or that table; repeat it for a tree",
+    )
+    _add_seed(command)
+
+
+def _add_calibrate(command: ArgumentParser) -> None:
+    _add_update(command, adapts=True)
+    command.add_argument("--per-label", action="store_true", help="keep the error rate and coverage for each label")
+    _add_rates(command, "By default the model's.")
+
+
+def _add_query(command: ArgumentParser, output: str, model_is_optional: bool = False, adapts: bool = True) -> None:
+    add, unless = command.add_argument, " (unless the query is annotated)" * model_is_optional
+    add("sources", nargs="+", type=_path, metavar="QUERY", help=_SOURCES)
+    add("-m", "--model", type=_path, required=not model_is_optional, help=f"a file that `uqt fit` wrote{unless}")
+    add("-o", "--output", type=_path, required=True, metavar="OUT", help=output)
+    add("--batch-key", metavar="COLUMN", help="the query's batches (default: Cell Ranger's samples)")
+    if adapts:
+        add("--adapt", action="store_true", help="let each batch correct itself, and neighbours check each other")
+    add("--scvi-model", type=_path, metavar="FOLDER", help="the reference's scVI or scANVI model, to map with first")
+    _add_input(command)
+
+
+def _add_seed(command: ArgumentParser) -> None:
+    command.add_argument("--seed", dest="rng", type=int, metavar="N", help="the same seed gives the same result")
 
 
 def _add_evaluate(command: ArgumentParser) -> None:
@@ -91,17 +149,20 @@ def _add_evaluate(command: ArgumentParser) -> None:
     add("-o", "--output", type=_path, metavar="OUT", help="a .csv or .tsv file to write instead of printing")
 
 
-def _add_shared(command: ArgumentParser, default_rates: str) -> None:
+def _add_input(command: ArgumentParser) -> None:
     add = command.add_argument
     add("--use-rep", metavar="KEY", help="the key of obsm with the features, or X")
     add("--layer", metavar="KEY", help="a layer to use instead of X")
+    add("--genes", metavar="KEY", help="where the genes are, beside an embedding: X, raw or a layer")
+    add("--no-genes", dest="genes", action="store_false", help="use the embedding alone")
+    add(
+        "--add-gene-names",
+        dest="gene_names",
+        metavar="SPECIES",
+        help="give genes their symbols and ids first: human or mouse (a download), or a table",
+    )
     add("--device", help="cpu, cuda or mps (default: CUDA where there is one)")
     add("-q", "--quiet", action="store_true", help="show only warnings and errors")
-
-    add = command.add_argument_group("rates", default_rates).add_argument
-    add("--error-rate", type=float, metavar="RATE", help="the share of wrong labels to allow among confident rows")
-    add("--coverage", type=float, metavar="RATE", help="how often a row's set should hold its true type")
-    add("--novelty-rate", type=float, metavar="RATE", help="the share of reference-like rows that may be called novel")
 
     add = command.add_argument_group("bulk tables").add_argument
     add("--metadata", type=_path, metavar="FILE", help="a sample sheet, whose columns other options can name")
@@ -114,6 +175,13 @@ def _add_shared(command: ArgumentParser, default_rates: str) -> None:
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark")
     add("--encoding", type=_encoding, metavar="NAME", help="the encoding of text files (default: utf-8)")
     add("--sheet", metavar="NAME", help="the sheet of an Excel workbook")
+
+
+def _add_rates(command: ArgumentParser, defaults: str) -> None:
+    add = command.add_argument_group("rates", defaults).add_argument
+    add("--error-rate", type=float, metavar="RATE", help="the share of wrong labels to allow among confident cells")
+    add("--coverage", type=float, metavar="RATE", help="how often a cell's set should hold its true type")
+    add("--novelty-rate", type=float, metavar="RATE", help="the share of reference-like cells that may be called novel")
 
 
 def _path(text: str) -> Path:

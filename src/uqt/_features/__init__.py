@@ -13,4 +13,4 @@ FEATURES: dict[str, type[Preprocessor]] = {
     "expression": Ranks,
 }
 #: The same by the kind that a model file names, with those that are only chosen in another's place.
-KINDS = {features.kind: features for features in (*FEATURES.values(), Expression)}
+KINDS = {features.kind: features for features in FEATURES.values()} | {Expression.kind: Expression}

@@ -60,7 +60,7 @@ class Expression(Preprocessor):
             spread=np.ones(len(kept)),
         )
         x = _Normalise(unscaled, matrix).all(matrix, positions)
-        fitted = replace(unscaled, mean=np.nanmean(x, 0, np.float64), spread=np.nanstd(x, 0, np.float64))
+        fitted = replace(unscaled, mean=np.nanmean(x.astype(float), 0), spread=np.nanstd(x.astype(float), 0))
         return fitted, fitted.standardise(x, slice(None))
 
     def transform_for(self, matrix: Matrix) -> Transform:

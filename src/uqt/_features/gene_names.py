@@ -1,7 +1,7 @@
 """Matching a query's genes to the reference's by name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 
 import numpy as np
@@ -22,7 +22,8 @@ def match_genes(wanted: Namings, offered: Namings) -> sparse.csr_array:
     An exact name wins over one that differs in letter case or Ensembl version, and earlier namings over later ones.
     """
     weights = sparse.csr_array((len(wanted[0]), len(offered[0])))
-    for theirs, spell in product(offered, [str, _canonical]):
+    spellings: list[Callable[[str], str]] = [str, _canonical]
+    for theirs, spell in product(offered, spellings):
         if np.diff(weights.indptr).all():
             break
         codes, names = pd.factorize(pd.Index([spell(name) or None for name in theirs], object))

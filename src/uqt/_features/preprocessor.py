@@ -60,16 +60,21 @@ class Preprocessor(Part, ABC):
     corrects_batches: ClassVar[bool] = True
     #: For the log and for `uqt info`.
     description: ClassVar[str]
-    #: The constants of novelty that differ for these features.
-    novelty_options: ClassVar[Mapping[str, Any]] = {}
+    #: Defaults for the methods that have such parameters.
+    method_defaults: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
     def configured(cls, **options: Any) -> Self:
         """Make an unfitted one, with those of `fit`'s options that it has a field for."""
         return cls(**{name: value for name, value in options.items() if hasattr(cls, name)})
 
-    def suited_to(self, matrix: Matrix) -> "Preprocessor":
-        """This one, or another to take its place for a reference."""
+    @property
+    def novelty_options(self) -> dict[str, Any]:
+        """The constants of novelty that differ for these features."""
+        return {}
+
+    def suited_to(self, matrix: Matrix, has_background: bool) -> "Preprocessor":
+        """Return the preprocessor to use for a reference, which may be of another kind."""
         return self
 
     @abstractmethod

@@ -76,6 +76,27 @@ class Profiles(GeneSpace):
             quiet_level=self.quiet_share * float(np.median(overall[overall > 0])) if overall.any() else 1.0,
         )
 
+    def with_cells(
+        self, x: sparse.csr_array | None, present: np.ndarray | None, y: np.ndarray, moved: np.ndarray, n_types: int
+    ) -> Self:
+        """Take in further cells, which have the `present` genes if any. The old types are `moved` among `n_types`."""
+        pooled = (self.n / max(self.n.sum(), 1)) @ np.square(self.spread.astype(np.float32))
+        mean, variance = np.tile(self.overall, (n_types, 1)), np.tile(pooled, (n_types, 1))
+        n, weight = np.zeros(n_types, self.n.dtype), self.weight.copy()
+        mean[moved], variance[moved], n[moved] = self.mean, np.square(self.spread.astype(np.float32)), self.n
+        if x is not None and present is not None:
+            added = type_moments(x, y, n_types)
+            mean[:, present] += (added.n / (n + added.n).clip(1))[:, None] * (added.mean - mean[:, present])
+            share = added.n / (np.maximum(n, self.prior_cells) + added.n)
+            variance[:, present] += share[:, None] * (added.variance - variance[:, present])
+            scale = np.sqrt(pooled[present]) + self.spread_floor * self.typical_spread
+            differences = added.differences(self.overall[present], scale, 2 * self.standard_errors)[n == 0]
+            weight[present] = np.maximum(weight[present], np.abs(differences).max(0, initial=0) / scale)
+            n = n + added.n
+        return replace(
+            self, mean=mean.astype(np.float16), spread=np.sqrt(variance).astype(np.float16), n=n, weight=weight
+        )
+
     def compact(self) -> Self:
         """Drop genes down to `most_values`."""
         if self.mean.size <= self.most_values:
@@ -141,6 +162,7 @@ class GeneEvidence:
         if not (share := self.profiles.vote_share):
             return proba
         votes = softmax(self.profiles.sharpness * self.cosines(x), 1) + self.profiles.vote_floor
+        votes[:, self.profiles.n == 0] = votes.max(1, keepdims=True)  # nothing speaks against a type without a profile
         weighed = np.where(has_counts(x)[:, None], proba ** (1 - share) * votes**share, proba)
         return (weighed / weighed.sum(1, keepdims=True)).astype(np.float32)
 

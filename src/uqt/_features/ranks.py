@@ -1,7 +1,7 @@
 """Features of tissue samples: each gene's rank within the sample, which no unit, depth or logarithm changes."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -25,13 +25,16 @@ class Ranks(Preprocessor):
     description = "the genes of tissue samples, in any unit"
     unit = "sample"
     stored_keys = ("genes", "quantiles", "mean", "spread", "total_spread", "factors", "noise", "least_shared")
-    novelty_options = {"shrinkage": 1.0, "distance_power": 0.0}  # noqa: RUF012
+    # Another laboratory moves every gene by itself.
+    method_defaults: ClassVar = {"independent_noise": 1.0}
 
     n_top_genes: int = 2000
-    #: With fewer genes, ranks are too coarse.
-    least_genes: int = 20
+    #: With fewer genes, ranks cost accuracy. Mixing needs them all the same, and takes fewer.
+    least_genes: int = 100
+    least_genes_to_mix: int = 20
     #: Another laboratory moves a gene by about this share of the spread between genes, so no gene counts as steadier.
     laboratory: float = 0.33
+    genes_for_distance: float = 40.0
     #: Missing genes are estimated through this many principal components.
     n_factors: int = 30
     least_shared: float = 0.5
@@ -44,9 +47,15 @@ class Ranks(Preprocessor):
     factors: np.ndarray = learnt()  # genes x factors
     noise: float = 1.0  # a standardised gene's variance outside the factors
 
-    def suited_to(self, matrix: Matrix) -> Preprocessor:
-        """Z-scores and a handful of genes are taken by their values."""
-        has_ranks = min(self.n_top_genes, matrix.shape[1]) >= self.least_genes and not scales.is_scaled(matrix)
+    @property
+    def novelty_options(self) -> dict[str, Any]:
+        """A laboratory adds to a sample's distance with every gene, and hardly turns it. So many genes go by angle."""
+        return {"shrinkage": 1.0, "distance_power": min(0.25, self.genes_for_distance / len(self.genes[0]))}
+
+    def suited_to(self, matrix: Matrix, has_background: bool) -> Preprocessor:
+        """Z-scores and small panels are taken by their values."""
+        least = self.least_genes_to_mix if has_background else self.least_genes
+        has_ranks = min(self.n_top_genes, matrix.shape[1]) >= least and not scales.is_scaled(matrix)
         return self if has_ranks else Expression(n_top_genes=self.n_top_genes)
 
     def fit(self, matrix: Matrix, positions: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
@@ -122,7 +131,8 @@ class _Rank(Transform):
 
     def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
         values, present = self._read(matrix, positions), self._read.present
-        features, patterns = np.full((len(values), len(present)), np.nan, np.float32), {}
+        features = np.full((len(values), len(present)), np.nan, np.float32)
+        patterns: dict[bytes, list[Any]] = {}
         for sample in np.flatnonzero(self._read.are_usable(values)):
             patterns.setdefault(np.isfinite(values[sample]).tobytes(), []).append(sample)
         for samples in patterns.values():

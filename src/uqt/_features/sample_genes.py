@@ -49,9 +49,9 @@ class SampleGenes:
             raise ValueError("The model was fitted on genes by name, and these features have none. Pass use_rep='X'.")
         weights = match_genes(genes, matrix.genes)
         self.present, self._columns = np.diff(weights.indptr) > 0, np.unique(weights.indices)
-        self.names = {int(gene): genes[0][gene] for gene in np.flatnonzero(self.present)}
+        self.names = {gene: genes[0][gene] for gene in np.flatnonzero(self.present).tolist()}
         self._weights, self._least = weights[self.present][:, self._columns], least_shared * len(self.present)
-        self._missing = [genes[0][gene] for gene in np.flatnonzero(~self.present)]
+        self._missing = [genes[0][gene] for gene in np.flatnonzero(~self.present).tolist()]
         if self.present.sum() < self._least:
             raise too_few_genes(self._missing, len(self.present), matrix.genes[0])
 

@@ -23,9 +23,8 @@ def report(
 ) -> None:
     """Write the results as one HTML page that opens offline. The object is not changed.
 
-    The page has the verdict on each batch, the status by type and by sample, novel populations, and the settings.
-    Embeddings are drawn where there are coordinates, and calibration where the truth is known. For bulk data, or up
-    to 100 rows, each row is listed with its top candidates.
+    The page says whether the annotation worked, what the samples hold, what is new, and what to check. Batches whose
+    mapping failed stay out of its pooled figures. Tissue samples, or up to 100 cells, are also listed one by one.
 
     Parameters
     ----------
@@ -41,7 +40,7 @@ def report(
     sample_key
         The column of `obs` with samples or donors. By default the `batch_key` of the annotation.
     basis
-        The embedding in `obsm` to draw. By default the UMAP, if there is one.
+        The embedding in `obsm` to draw. By default the UMAP, or else the reference's.
     title
         The page's heading.
 

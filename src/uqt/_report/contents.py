@@ -11,16 +11,19 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt import get, tl
-from uqt._adata.columns import in_memory
+from uqt._adata.columns import in_memory, obs_column
 from uqt._adata.populations import in_failed_batch
 from uqt._adata.provenance import is_bulk
-from uqt._adata.slots import kept_probabilities, read_record, result_names
-from uqt._report.figures import calibration_image, embedding_images
+from uqt._adata.slots import kept_probabilities, read_record, result_names, slot, umap_slot
+from uqt._report import figures
+from uqt._report.advice import REASONS, next_steps
+from uqt._settings import quiet
 from uqt.pl._colors import STATUS_COLORS
+from uqt.tl._explain import explanation
 
-_MOST_ROWS_LISTED, _CANDIDATES, _LEAST_PROBABILITY = 100, 3, 0.001
-_LEAST_ROWS_FOR_POPULATIONS = 5
-_SETTINGS = ("method", "fingerprint", "level", "adapt", "use_rep", "layer", "batch_key", "temperature", "n_genes")
+_MOST_LISTED, _CANDIDATES, _LEAST_PROBABILITY, _GENES = 100, 3, 0.001, 6
+_LEAST_FOR_POPULATIONS = 5
+_SETTINGS = ("method", "fingerprint", "level", "adapt", "use_rep", "layer", "genes", "batch_key", "temperature")
 _LIBRARIES = ("uqt", "anndata", "numpy", "pandas", "scikit-learn", "torch")
 
 
@@ -29,107 +32,153 @@ def gather(
 ) -> dict[str, Any]:
     """Collect the template's variables."""
     record = read_record(adata, key)
-    adata = _shallow_copy(adata, record)
-    if sample_key is None and record.get("batch_key") in adata.obs:
-        sample_key = record["batch_key"]
-    if basis is None and {"X_umap", "umap"} & set(adata.obsm):
+    whole, is_tissue = _shallow_copy(adata, record), is_bulk(adata) or "sample_genes" in record
+    batch_key = record["batch_key"] if record.get("batch_key") in whole.obs else None
+    if (sample_key := sample_key or batch_key) is not None:
+        obs_column(whole, sample_key, "sample_key")
+    if basis is None and {"X_umap", "umap", umap_slot(key)} & set(whole.obsm):
         basis = "umap"
-    labels = get.result(adata, "label", key)
-    annotated, in_reference = labels.notna().to_numpy(), np.zeros(adata.n_obs, bool)
+    annotated, in_reference = get.result(whole, "label", key).notna().to_numpy(), np.zeros(adata.n_obs, bool)
     if not annotated.any():
-        raise ValueError(f"No row here has a result under key={key!r}. Annotate them with uqt.tl.predict.")
-    if "split" in result_names(adata, key):
-        in_reference = get.result(adata, "split", key).isin(["train", "held out"]).to_numpy()
-    in_query = annotated & ~in_reference
-    shown = adata[in_query if in_query.any() else annotated]
-    return {
-        "unit": "samples" if is_bulk(adata) else "cells",
-        "n": shown.n_obs,
+        raise ValueError(f"No cell here has a result under key={key!r}. Annotate them with uqt.tl.predict.")
+    if "split" in result_names(whole, key):
+        in_reference = get.result(whole, "split", key).isin(["train", "held out"]).to_numpy()
+    in_query, failed = annotated & ~in_reference, in_failed_batch(whole, key)
+    described = in_query if in_query.any() else annotated
+    new = _populations(whole, key, sample_key) if (in_query & ~failed).sum() >= _LEAST_FOR_POPULATIONS else {}
+    results = AnnData(obs=whole.obs, obsm=dict(whole.obsm), uns=whole.uns)
+    pooled = results[described & ~failed]
+    contents = {
+        "unit": "sample" if is_tissue else "cell",
+        "n": pooled.n_obs,
         "n_query": in_query.sum(),
         "n_reference": in_reference.sum(),
-        "statuses": get.result(shown, "status", key).value_counts().to_dict(),
-        "colors": STATUS_COLORS,
-        "rates": record["rates"],
-        "batches": get.mapping(adata, key),
-        "n_failed": in_failed_batch(shown, key).sum(),
-        "rows": _rows(shown, key) if is_bulk(adata) or shown.n_obs <= _MOST_ROWS_LISTED else [],
-        "types": get.summary(shown, labels.name, key).sort_values("n", ascending=False, kind="stable"),
-        "coarse_level": record.get("level") if record.get("level") != record["levels"][-1] else None,
+        "n_failed": (described & failed).sum(),
         "n_classes": len(record["classes"]),
-        "samples": None if sample_key is None else get.summary(shown, sample_key, key),
-        "truth": _truth(adata, in_query, truth_key, key),
-        "basis": basis,
-        "embeddings": {} if basis is None else embedding_images(adata, key, basis),
-        "populations": _populations(adata, key, sample_key) if in_query.sum() >= _LEAST_ROWS_FOR_POPULATIONS else None,
-        "missing_genes": list(record.get("missing_genes", [])),
-        "converted_from": record.get("converted_from"),
+        "colors": STATUS_COLORS,
+        "rates": record.get("rates", {}),
+        "batches": _batches(results[described], key, batch_key),
+        "listed": _one_by_one(whole, described, key) if is_tissue or described.sum() <= _MOST_LISTED else [],
+        "new": new,
+        "record": record,
         "settings": _settings(record),
+        "truth": _truth(results, in_query, failed, truth_key, key),
+        "pooled": _pooled(pooled, key, sample_key, basis) if pooled.n_obs else None,
     }
+    return contents | {"steps": next_steps(contents)}
 
 
 def _shallow_copy(adata: AnnData, record: Mapping[str, Any]) -> AnnData:
-    """An object that can be sliced and written to, and that shares the matrices that were annotated."""
-    layer = record.get("layer")
+    """An object that can be written to, and that shares the matrices that were annotated."""
+    used = [record.get(name) for name in ("use_rep", "layer", "genes")]
     return AnnData(
-        X=adata.X if record.get("use_rep") == "X" else None,
+        X=adata.X if "X" in used else None,
         obs=in_memory(adata.obs).copy(),
         var=in_memory(adata.var).copy(),
         obsm=dict(adata.obsm),
-        layers={layer: adata.layers[layer]} if layer is not None and layer in adata.layers else None,
+        layers={name: adata.layers[name] for name in filter(None, adata.layers) if name in used},
+        raw={"X": adata.raw.X, "var": adata.raw.var} if "raw" in used and adata.raw is not None else None,
         uns=dict(adata.uns),
     )
 
 
-def _rows(adata: AnnData, key: str) -> list[dict[str, Any]]:
-    """Each row's results, with its top candidates as pairs of a label and its probability, and its set."""
-    names = ["status", "label", "confidence", "runner_up", "predictive_uncertainty", "novelty_pvalue"]
+def _batches(adata: AnnData, key: str, batch_key: str | None) -> list[dict[str, Any]]:
+    """Each batch's verdict, with the statuses of its cells."""
+    if "mapping" not in result_names(adata, key):
+        return []
+    verdicts = get.result(adata, "mapping", key).astype(str).to_numpy()
+    names = np.full(adata.n_obs, "the query") if batch_key is None else obs_column(adata, batch_key, "").astype(str)
+    statuses = pd.get_dummies(get.result(adata, "status", key)).reindex(columns=list(STATUS_COLORS), fill_value=False)
+    groups = statuses.astype(float).groupby([np.asarray(names), verdicts])
+    return groups.mean().assign(n=groups.size()).rename_axis(["name", "verdict"]).reset_index().to_dict("records")
+
+
+def _pooled(adata: AnnData, key: str, sample_key: str | None, basis: str | None) -> dict[str, Any]:
+    names = result_names(adata, key)
+    reasons = get.result(adata, "reason", key).value_counts() if "reason" in names else pd.Series(dtype=int)
+    return {
+        "statuses": get.result(adata, "status", key).value_counts().to_dict(),
+        "types": get.summary(adata, slot(key, "label"), key).sort_values("n", ascending=False, kind="stable"),
+        "samples": None if sample_key is None else get.summary(adata, sample_key, key),
+        "composition": None if sample_key is None else figures.composition(adata, sample_key, key),
+        "reasons": [(reason, n, REASONS.get(reason, "")) for reason, n in reasons.items() if n],
+        "maps": {} if basis is None else figures.maps(adata, key, basis),
+    }
+
+
+def _one_by_one(adata: AnnData, shown: np.ndarray, key: str) -> list[dict[str, Any]]:
+    """Each one's results, with its top candidates as pairs of a label and its probability, and its genes."""
+    names = {"status", "label", "confidence", "reason", "purity", "host"} & set(result_names(adata, key))
     results = pd.DataFrame({name: get.result(adata, name, key).array for name in names} | {"name": adata.obs_names})
-    rows = results.to_dict("records")
-    if not kept_probabilities(adata, key):
-        return [row | {"candidates": [(row["label"], row["confidence"])], "set": None} for row in rows]
+    adata.obs["_one"] = pd.Categorical(np.where(shown, np.arange(adata.n_obs).astype(str), None))
+    genes, listed = _genes(adata, "_one", key), []
     level = read_record(adata, key).get("level")
-    proba, sets = get.probabilities(adata, key, level=level), get.prediction_sets(adata, key, level=level)
-    for row, p, members in zip(rows, proba.to_numpy(), sets.to_numpy(), strict=True):
-        order = np.argsort(-p, kind="stable")
-        row["candidates"] = [(proba.columns[i], p[i]) for i in order[:_CANDIDATES] if p[i] >= _LEAST_PROBABILITY]
-        row["set"] = [sets.columns[i] for i in order if members[i]]
-    return rows
+    proba = get.probabilities(adata, key, level=level) if kept_probabilities(adata, key) else None
+    for i, row in results[shown].iterrows():
+        candidates = [(row["label"], row["confidence"])]
+        if proba is not None:
+            candidates = list(proba.iloc[i].nlargest(_CANDIDATES).loc[lambda p: p >= _LEAST_PROBABILITY].items())
+        listed.append(row.dropna().to_dict() | {"candidates": candidates, "genes": genes.get(str(i))})
+    return listed
 
 
-def _truth(adata: AnnData, in_query: np.ndarray, truth_key: str | None, key: str) -> dict[str, Any] | None:
-    """Score the query if it has true labels, and otherwise the reference's held-out rows."""
+def _genes(adata: AnnData, groupby: str, key: str) -> dict[str, tuple[list[str], str]]:
+    """Each group's genes and the type that they set it against, where the results can tell."""
+    with suppress(ValueError), quiet():
+        table = explanation(adata, None, groupby, _GENES, key, None).table
+        return {name: (list(rows["gene"]), rows["against"].iloc[0]) for name, rows in table.groupby("group")}
+    return {}
+
+
+def _truth(
+    adata: AnnData, in_query: np.ndarray, failed: np.ndarray, truth_key: str | None, key: str
+) -> dict[str, Any] | None:
+    """Score the query if it has true labels, and otherwise the reference's held-out cells."""
     try:
-        outcomes = get.outcomes(adata, truth_key, key)
+        rows = get.outcomes(adata, truth_key, key)["row"].to_numpy()
     except ValueError:
         if truth_key is None:
             return None
         raise
-    of_query = in_query[outcomes["row"].to_numpy()].any()
-    scored = adata[in_query] if of_query else adata
-    scores = tl.evaluate(scored, truth_key, key=key).to_dict("records")[0]
+    of_query = in_query[rows].any()
+    if not len(rows := rows[(in_query[rows] == of_query) & ~failed[rows]]):
+        return None
+    scores = tl.evaluate(adata[rows], truth_key, key=key).to_dict("records")[0]
     return {
         "column": truth_key or get.labels_key(adata, key),
         "of_query": of_query,
         "scores": {name: value for name, value in scores.items() if pd.notna(value)},
-        "image": calibration_image(scored, truth_key, key) if scores["n"] > scores["n_unseen"] else None,
+        "images": figures.errors(adata[rows], truth_key, key) if scores["n"] > scores["n_unseen"] else {},
     }
 
 
-def _populations(adata: AnnData, key: str, sample_key: str | None) -> pd.DataFrame | str:
-    """The stored populations, or else new ones, or else the reason why there are none."""
-    with suppress(ValueError):
-        return get.populations(adata, key)
+def _populations(adata: AnnData, key: str, sample_key: str | None) -> dict[str, Any]:
+    """The stored populations, or else new ones, each with its genes; or else the reason why there are none."""
     try:
-        return tl.novel_populations(adata, sample_key=sample_key, key=key)
-    except ValueError as error:
-        return str(error)
+        table = get.populations(adata, key)
+    except ValueError:
+        try:
+            with quiet():
+                table = tl.novel_populations(adata, sample_key=sample_key, key=key)
+        except ValueError as error:
+            return {"obstacle": str(error)}
+    found = {"population": table}
+    with suppress(ValueError):  # an early release stored no candidates
+        found["candidate"] = get.populations(adata, key, candidates=True)
+    described = {}
+    for kind, rows in found.items():
+        genes = _genes(adata, slot(key, kind), key)
+        described[kind] = [
+            row | {"name": name, "genes": genes.get(name)} for name, row in rows.to_dict("index").items()
+        ]
+    return described
 
 
 def _settings(record: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     run = {name: record[name] for name in (*_SETTINGS, "uqt_version") if name in record}
     return {
-        "Annotation": run | dict(record["rates"]),
+        "Annotation": run | dict(record.get("rates", {})),
         "Reference": record["reference"],
-        "Method parameters": record["params"],
+        "Method parameters": record.get("params", {}),
         "This page was made with": {"Python": python_version()} | {name: version(name) for name in _LIBRARIES},
     }

@@ -19,7 +19,7 @@ class Prototypes(NamedTuple):
     """Means of small groups of reference rows, and how many rows of each class each one stands for."""
 
     centres: np.ndarray  # prototypes x features
-    counts: np.ndarray  # prototypes x classes
+    counts: sparse.coo_array  # prototypes x classes
 
 
 def members(groups: np.ndarray) -> list[np.ndarray]:
@@ -62,22 +62,23 @@ def find_prototypes(x: np.ndarray, y: np.ndarray, n_classes: int, budget: int, r
 
     sizes = np.bincount(y, minlength=n_classes)
     shares = budget * np.sqrt(sizes) / np.sqrt(sizes).sum()
-    groups = [(np.flatnonzero(y == c), shares[c]) for c in np.flatnonzero(sizes >= MIN_PROTOTYPE_SIZE)]
+    groups = [(own, shares[y[own[0]]]) for own in members(y) if len(own) >= MIN_PROTOTYPE_SIZE]
     centres, counts = [], []
     with threadpool_limits(1):  # on so few cells at a time, threads make k-means four times slower
         for rows, share in groups or [(np.arange(len(y)), budget)]:
             k = max(1, min(int(share), len(rows) // _ROWS_PER_PROTOTYPE))
             sample = rng.permutation(rows)[: k * _MOST_ROWS_PER_PROTOTYPE]
             nearest = cluster(x[sample], k, MIN_PROTOTYPE_SIZE)
-            stands_for = np.zeros((nearest.max() + 1, n_classes), np.float32)
-            np.add.at(stands_for, (nearest, y[sample]), len(rows) / len(sample))
-            centres.append(group_means(x[sample], nearest, len(stands_for)))
-            counts.append(stands_for)
-    return Prototypes(np.vstack(centres).astype(np.float32), np.vstack(counts).astype(np.float32))
+            weights = np.full(len(sample), len(rows) / len(sample))
+            centres.append(group_means(x[sample], nearest, nearest.max() + 1))
+            counts.append(sparse.csr_array((weights, (nearest, y[sample])), (nearest.max() + 1, n_classes)))
+    return Prototypes(np.vstack(centres).astype(np.float32), sparse.vstack(counts, "coo", np.float32))
 
 
 def cluster(x: np.ndarray, k: int, min_size: int = 1) -> np.ndarray:
     """Run k-means from the first k rows, then merge clusters below `min_size` into their neighbours."""
+    if k == 1:
+        return np.zeros(len(x), np.intp)
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
 

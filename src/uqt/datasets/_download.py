@@ -1,11 +1,17 @@
 """Fetching files into the cache."""
 
 import os
+import shutil
+import warnings
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import pooch
 
+from uqt._files import replacing
+
 GITHUB = "https://raw.githubusercontent.com"
+RETRIES, TIMEOUT = 3, 30
 
 
 def cache_folder() -> Path:
@@ -18,19 +24,25 @@ def fetch(source: str, sha256: str) -> Path:
     return fetch_url(f"{GITHUB}/{source}", sha256)
 
 
-def fetch_url(url: str, sha256: str | None, *, progress: bool = False) -> Path:
-    """Return the cached copy of any file; download it if absent. Without `sha256` it is not verified."""
+def fetch_url(url: str, sha256: str, *, progress: bool = False) -> Path:
+    """Return the cached copy of any file; download it if absent."""
     path = cache_folder() / PurePosixPath(url).name
     # Checked here because pooch would overwrite a file that differs, and it may be the user's own.
     if path.exists():
-        if sha256 is not None and pooch.file_hash(str(path)) != sha256:
+        if pooch.file_hash(str(path)) != sha256:
             raise ValueError(
                 f"{path} is not the file that uqt expects: its checksum differs. "
                 "Move it away to download it again, or set UQT_DATA_DIR to another folder."
             )
         return path
     try:
-        pooch.retrieve(url, sha256, fname=path.name, path=path.parent, progressbar=progress)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as scratch:
+            scratch.touch()  # has the mode that the user's umask gives, which pooch's own files lack
+            store = pooch.Pooch(scratch.parent / "download", "", {path.name: sha256}, {path.name: url}, RETRIES)
+            fetched = Path(store.fetch(path.name, downloader=pooch.HTTPDownloader(progress, timeout=TIMEOUT)))
+            shutil.copymode(scratch, fetched)
+            fetched.replace(scratch)
     except OSError as error:
         raise OSError(
             f"Could not download {url} into {path.parent}: {error}\n"
@@ -43,3 +55,14 @@ def fetch_url(url: str, sha256: str | None, *, progress: bool = False) -> Path:
             "Try again; a proxy or a login page may have answered instead."
         ) from error
     return path
+
+
+def read_r_object(source: str, sha256: str) -> Any:
+    """Return the one object of an R data file on GitHub."""
+    import rdata
+
+    # Classes that rdata does not know, such as Bioconductor's and tibbles, are read as plain slots.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Missing constructor for R class")
+        (content,) = rdata.read_rda(fetch(source, sha256)).values()
+    return content

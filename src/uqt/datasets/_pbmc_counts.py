@@ -1,11 +1,9 @@
-import warnings
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from uqt.datasets._download import fetch
+from uqt.datasets._download import read_r_object
 
 SOURCE = "HelenaLC/muscat/017b290b414212c357e184d17edcca27f4302ace/data/example_sce.rda"
 SHA256 = "f66811fa513a01a91dae01bad308e96ed5238277246b911d8e1cd5f4425c3ed9"
@@ -29,12 +27,7 @@ def pbmc_counts() -> AnnData:
     >>> adata = uqt.datasets.pbmc_counts()
     >>> reference, query = (adata[adata.obs["donor"] == donor].copy() for donor in ("101", "107"))
     """
-    import rdata
-
-    with warnings.catch_warnings():
-        # Bioconductor's classes are read as plain slots.
-        warnings.filterwarnings("ignore", "Missing constructor for R class")
-        experiment = rdata.read_rda(fetch(SOURCE, SHA256))["example_sce"]
+    experiment = read_r_object(SOURCE, SHA256)
     counts, columns = experiment.assays.data.listData["counts"], experiment.colData.listData
     genes, cells = (names.tolist() for names in counts.Dimnames)
     obs = pd.DataFrame(

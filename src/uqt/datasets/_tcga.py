@@ -6,12 +6,20 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.provenance import mark_as_bulk
-from uqt.datasets._download import fetch
+from uqt.datasets._download import read_r_object
 
 SITES_SOURCE = "Byronxy/ezcor/79b1320bd15528d831936327b985fa378f5703d4/data/exprSet.rda"
 SITES_SHA256 = "c0ae9bc19c1fc3f79469d68fdb6d7dc38562c99ad75641ebc9912325c1d2beba"
 METASTATIC_SOURCE = "nrosed/ssPATHS/d4c0e364591ce9d588d79d40471b31c7b81db3cc/data/tcga_expr_df.RData"
 METASTATIC_SHA256 = "b81e18171e7b115592af9a80307c06cfc91fc82928699c5f92c68575fd3eafb2"
+PAIRS_FOLDER = "Haocan223/MetaGSCA/7d51dbd863ea701496544d2186224f3f33f7d0cc/data"
+PAIRS = {
+    "COAD": ("colon", "022feee4f4af3cabfc7df304dbd8e5e01f8865b4e5e4dbbc74a79f95d990f19d"),
+    "LIHC": ("liver", "e0f36832df45c5fa9096e2c08760174ebd957256c3a0a10875682c8c870adfb5"),
+    "LUAD": ("lung", "9c6d31f1794acddfcd8b458fd5bd9cafe3efe1d73b11142185b5f6d067abf9d6"),
+    "PRAD": ("prostate", "e9ae84c2f970fc4d3989037310bf8fc71743ba1e911e5cf4df13ccd03d754e4d"),
+    "STAD": ("stomach", "dc0709988e3dcc8295ae3034a6382170abeadd76240a0f14ee4a393bdf4c6879"),
+}
 
 # By the barcode's sample code; 05 and 07 are a patient's additional tumours.
 SAMPLE_TYPES = {
@@ -58,6 +66,39 @@ def tcga(task: Literal["new_sites", "metastatic"] = "new_sites") -> AnnData:
         name_column, unit = "gene_id", "normalised counts"
     else:
         raise ValueError(f"`task` must be 'new_sites' or 'metastatic', not {task!r}.")
+    return _as_anndata(values, obs, name_column, unit)
+
+
+def tcga_pairs() -> AnnData:
+    """Load 232 tumours of five types from The Cancer Genome Atlas, each with its patient's normal tissue.
+
+    The first call downloads 4 MB from `Haocan223/MetaGSCA` on GitHub (GPL) into the folder named by the environment
+    variable `UQT_DATA_DIR`, or else into the user's cache.
+
+    Returns
+    -------
+    Samples x the genes that all five tables have, as log2 values. `obs` has `cancer_type` (missing for normal tissue),
+    `organ`, `study`, `sample_type` (`"primary"` or `"normal"`), `patient` and `site`.
+
+    Examples
+    --------
+    >>> pairs = uqt.datasets.tcga_pairs()
+    >>> tumours, normals = (pairs[pairs.obs["sample_type"] == kind].copy() for kind in ("primary", "normal"))
+    >>> model = uqt.tl.fit(tumours, background=normals, background_key="organ")
+    """
+    tables = {
+        study: read_r_object(f"{PAIRS_FOLDER}/{study}.RData", sha256).to_pandas().T
+        for study, (_, sha256) in PAIRS.items()
+    }
+    values = pd.concat(tables, join="inner").dropna(axis=1)
+    studies = values.index.get_level_values(0)
+    barcodes = values.index.get_level_values(1).str.replace(".", "-")
+    obs = _describe(barcodes, studies, [SAMPLE_TYPES[barcode[13:15]] for barcode in barcodes])
+    obs.insert(1, "organ", [PAIRS[study][0] for study in studies])
+    return _as_anndata(values, obs, "gene_symbol", "log2 of normalised counts")
+
+
+def _as_anndata(values: pd.DataFrame, obs: pd.DataFrame, name_column: str, unit: str) -> AnnData:
     genes = [str(gene) for gene in values.columns]
     adata = AnnData(
         np.array(values, dtype=np.float32, order="C"),
@@ -69,27 +110,20 @@ def tcga(task: Literal["new_sites", "metastatic"] = "new_sites") -> AnnData:
 
 
 def _new_sites() -> tuple[pd.DataFrame, pd.DataFrame]:
-    table = _read_frame(SITES_SOURCE, SITES_SHA256)
+    table = read_r_object(SITES_SOURCE, SITES_SHA256)
     obs = _describe(table["patient"], table["tissue"], "primary")
     obs["role"] = np.where(obs["site"].isin(_held_out_sites(obs)), "query", "reference")
     return table.drop(columns=["patient", "tissue"]), obs
 
 
 def _metastatic() -> tuple[pd.DataFrame, pd.DataFrame]:
-    table = _read_frame(METASTATIC_SOURCE, METASTATIC_SHA256).sort_values("tcga_id", kind="stable")
+    table = read_r_object(METASTATIC_SOURCE, METASTATIC_SHA256).sort_values("tcga_id", kind="stable")
     # A barcode's first 15 characters name the sample; the rest tells its aliquots apart.
     table = table[~table["tcga_id"].str[:15].duplicated()]
     obs = _describe(table["tcga_id"], table["study"], [SAMPLE_TYPES[barcode[13:15]] for barcode in table["tcga_id"]])
     obs["role"] = obs["sample_type"].map({"primary": "reference", "recurrent": "query", "metastatic": "query"})
     leaks = (obs["role"] == "reference") & obs["patient"].isin(obs.loc[obs["role"] == "query", "patient"])
     return table.filter(regex="^ENSG")[~leaks.to_numpy()], obs[~leaks]
-
-
-def _read_frame(source: str, sha256: str) -> pd.DataFrame:
-    import rdata
-
-    (frame,) = rdata.read_rda(fetch(source, sha256)).values()
-    return frame
 
 
 def _describe(barcodes: pd.Series, studies: pd.Series, sample_types: str | list[str]) -> pd.DataFrame:

@@ -2,8 +2,9 @@
 
 import glob
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 
@@ -12,14 +13,23 @@ import pandas as pd
 
 from uqt._messages import listing, logger
 from uqt.io._numbers import narrowed
-from uqt.io._table import Table, check_count
+from uqt.io._table import Table
 
-_TABLE = re.compile(r".+\.(csv|tsv|txt|tab|gct|xls[xm]?|sf|results|normalized_results|counts?|htseq)(\.gz)?", re.I)
+_TABLE = re.compile(
+    r".+\.(csv|tsv|txt|tab|gct|xls[xm]?|sf|results|normalized_results|counts?|htseq|fpkm_tracking)(\.gz)?", re.I
+)
 _SIDE_FILE = re.compile(r"(manifest|annotations|readme|md5sums?|gdc_(manifest|sample_sheet).*)\.\w+|~\$.*", re.I)
 # What tools put beside their main output, most wanted first.
-_MAIN_OUTPUTS = ["quant.sf", "abundance.tsv", ".genes.results", "ReadsPerGene.out.tab", "star_gene_counts.tsv"]
+_MAIN_OUTPUTS = [
+    "quant.sf",
+    "abundance.tsv",
+    ".genes.results",
+    "ReadsPerGene.out.tab",
+    "star_gene_counts.tsv",
+    "genes.fpkm_tracking",
+]
 _ENDING = re.compile(
-    r"([._](csv|tsv|txt|tab|gz|xls[xm]?|sf|out|results|normalized_results|genes|isoforms|rsem|htseq|counts?|quant"
+    r"([._](csv|tsv|txt|tab|gz|xls[xm]?|sf|out|results|normalized_results|genes|isoforms|fpkm_tracking|rsem|htseq|counts?|quant"
     r"|abundance|FPKM(-UQ)?|rna_seq|augmented_star_gene_counts)|[._]?ReadsPerGene"
     r"|[._]?Aligned(\.sortedByCoord)?|\.(bam|sam|cram|sorted))+$",
     re.I,
@@ -30,8 +40,7 @@ def find_files(source: str | PathLike[str] | Iterable[str | PathLike[str]], skip
     """Expand files, folders and patterns. The last two never give the files in `skip`."""
     files, skipped = [], {path.resolve() for path in skip}
     for item in [source] if isinstance(source, str | PathLike) else source:
-        path = Path(item).expanduser()
-        if path.is_file():
+        if (path := Path(item).expanduser()).is_file():
             files.append(path)
             continue
         matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
@@ -45,18 +54,12 @@ def find_files(source: str | PathLike[str] | Iterable[str | PathLike[str]], skip
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    files = [
-        path
-        for path in sorted(folder.rglob("*"))
-        if _TABLE.fullmatch(path.name)
-        and not _SIDE_FILE.fullmatch(path.name)
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-        and path.is_file()
-    ]
+    visible = [path for path in sorted(folder.rglob("*")) if "/." not in f"/{path.relative_to(folder).as_posix()}"]
+    files = [path for path in visible if _TABLE.fullmatch(path.name) and not _SIDE_FILE.fullmatch(path.name)]
+    files = [path for path in files if path.is_file()]
     for ending in _MAIN_OUTPUTS:
         if main := [path for path in files if path.name.removesuffix(".gz").endswith(ending)]:
-            if len(main) < len(files):
-                logger.info("Reading the %d files of %s that end in %s, of %d.", len(main), folder, ending, len(files))
+            logger.info("Reading the %d files of %s that end in %s, of %d.", len(main), folder, ending, len(files))
             return main
     return files
 
@@ -72,40 +75,30 @@ def sample_names(files: list[Path]) -> list[str]:
     return [stem or file.absolute().parent.name for stem, file in zip(stems, files, strict=True)]
 
 
-def join_tables(tables: Iterable[tuple[Path, Table]], join: str) -> Table:
+def join_tables(tables: Iterator[tuple[Path, Table]], join: str) -> Table:
     """Stack the samples of files of one format, matching genes by name."""
-    tables = iter(tables)
     first_file, first = next(tables)
-    blocks, samples, shared = [first.values], [first.samples], np.ones(len(first.genes), dtype=bool)
-    n_values = first.values.size
-    for file, table in tables:
+    blocks, samples, shared, n_values = [], [], np.ones(len(first.genes), dtype=bool), 0
+    for file, table in chain([(first_file, first)], tables):
         if (table.format, table.value) != (first.format, first.value):
             raise ValueError(
                 f"{first_file} ({first.format}) and {file} ({table.format}) differ in format or quantity, so their "
                 "values may not be comparable. Select files of one kind with a pattern or a list."
             )
-        values = table.values
         if not table.genes.index.equals(first.genes.index):
             ours, theirs = _numbered(first.genes.index), _numbered(table.genes.index)
-            positions = theirs.get_indexer(ours)
             if join == "exact" and len(odd := ours.symmetric_difference(theirs)):
                 raise ValueError(
                     f"{first_file} and {file} differ in {len(odd)} genes: {listing(odd.get_level_values(0), 5)}. "
                     "Check that they are complete and share an annotation, or pass `join='inner'` for the shared genes."
                 )
-            shared &= positions >= 0
-            values = values[:, positions]
-        n_values += values.size
-        check_count(n_values)
-        blocks.append(narrowed(values, n_values))
+            shared &= (positions := theirs.get_indexer(ours)) >= 0
+            table.values = table.values[:, positions]
+        blocks.append(narrowed(table.values, n_values := n_values + table.values.size))
         samples.append(table.samples)
-    if len(blocks) == 1:
-        return first
     if not shared.any():
         raise ValueError("The files have no gene in common. Check that they name genes in the same way.")
-    if join == "inner":
-        logger.info("Kept the %d genes that every file has.", shared.sum())
-    values = np.concatenate([narrowed(block[:, shared], n_values) for block in blocks])
+    values = np.concatenate([narrowed(block if shared.all() else block[:, shared], n_values) for block in blocks])
     return replace(first, values=values, samples=pd.concat(samples), genes=first.genes[shared])
 
 

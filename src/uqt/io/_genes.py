@@ -18,35 +18,31 @@ _DATE = re.compile(
     rf"\d\d?[-/. ]+{_MONTH}([-/. ]\d+)?|{_MONTH}[-/ ]\d\d|\d{{1,4}}([-/.])\d\d?[-/.]\d{{1,4}}([ T][\d:]+)?",
     re.IGNORECASE,
 )
-_DIGITS = re.compile(r"\d+")
-_PAIR = re.compile(r"[^|]+\|[^|]+")
+_DIGITS, _PAIR = re.compile(r"\d+"), re.compile(r"[^|]+\|[^|]+")
 
 
 def name_genes(table: Table, transcript_map: Mapping[str, str] | None) -> tuple[np.ndarray, pd.DataFrame]:
     """Return the values with one column for each gene, and `var`."""
     values, genes = table.values, table.genes
-    average = table.format in {"matrix", "two columns", "GCT", "Firehose"} and _looks_logged(values)
+    average = table.format in {"matrix", "two columns", "GCT", "Firehose", "long table"} and _looks_logged(values)
     if transcript_map is not None:
         if average:
             raise ValueError("The values look logged or signed, so transcripts cannot be summed. Use counts or TPM.")
         genes = pd.DataFrame(index=_genes_of(list(genes.index), transcript_map))
     elif _are_transcripts(table):
         warn(
-            InputWarning,
-            f"The rows are transcripts ({listing(genes.index, 3)}), not genes. "
-            "Pass `transcript_map=` to sum them to genes.",
+            InputWarning, f"The rows are transcripts ({listing(genes.index, 3)}). `transcript_map=` sums them by gene."
         )
         return _merge_repeats(values, pd.DataFrame(index=list(genes.index)), average)
 
     var = _other_names(genes)
-    if dates := [name for name in var.index.unique() if _DATE.fullmatch(name)]:
+    if dates := [name for name in dict.fromkeys(var.index.tolist()) if _DATE.fullmatch(name)]:
         warn(
             InputWarning,
             f"{len(dates)} gene names look like dates that a spreadsheet made of symbols such as MARCH1 or SEPT2: "
             f"{listing(dates)}. They are kept as they are; export the table again to recover them.",
         )
-    named = np.asarray(var.index != "")
-    if not named.all():
+    if not (named := np.asarray(var.index != "")).all():
         if transcript_map is None:
             warn(InputWarning, f"Left out {(~named).sum()} rows that have values but no gene name.")
         values, var = values[:, named], var[named]
@@ -54,9 +50,7 @@ def name_genes(table: Table, transcript_map: Mapping[str, str] | None) -> tuple[
 
 
 def _looks_logged(values: np.ndarray) -> bool:
-    if (values < 0).any():
-        return True
-    return not (values > LARGEST_LOG).any() and bool((values > np.floor(values)).any())
+    return bool((values < 0).any() or (not (values > LARGEST_LOG).any() and (values > np.floor(values)).any()))
 
 
 def _are_transcripts(table: Table) -> bool:
@@ -81,10 +75,7 @@ def _genes_of(transcripts: list[str], transcript_map: Mapping[str, str]) -> list
             f"{listing(ids, 3)}. It needs transcripts first and genes second."
         )
     if unknown:
-        warn(
-            InputWarning,
-            f"Left out {len(unknown)} of {len(ids)} transcripts that `transcript_map` lacks: {listing(unknown, 5)}.",
-        )
+        warn(InputWarning, f"Left out {len(unknown)} of {len(ids)} transcripts as unknown: {listing(unknown, 5)}.")
     return genes
 
 
@@ -107,6 +98,8 @@ def _other_names(genes: pd.DataFrame) -> pd.DataFrame:
             found.setdefault("entrez_id", [cell if cell.isdigit() and cell != "0" else "" for cell in ids])
         elif cells is names:
             found["gene_symbol"] = ["" if name == "?" or name.isdigit() else name for name in names]
+        elif plain(title) in SYMBOL_COLUMNS and plain(genes.index.name or "") not in SYMBOL_COLUMNS:
+            found["gene_symbol"] = ["" if cell in MISSING else cell for cell in cells]  # the rows are named by probes
         elif plain(title) in SYMBOL_COLUMNS | {"gene", "id"} or share(GENE, cells) > 0.02 >= share(TRANSCRIPT, cells):
             found.setdefault("gene_symbol", ["" if cell in MISSING else cell for cell in cells])
     if share(_DIGITS, names) > 0.02:  # Entrez ids stand in for the symbols that a table lacks
@@ -124,16 +117,8 @@ def _merge_repeats(values: np.ndarray, var: pd.DataFrame, average: bool) -> tupl
         return values, var
     first, repeated = ~var.index.duplicated(), var.index.duplicated(keep=False)
     groups = pd.DataFrame(values[:, repeated].T, dtype=np.float64).groupby(var.index[repeated].to_numpy())
-    # A sum with a missing term is unknown.
-    merged = groups.mean() if average else groups.sum().where(groups.count().eq(groups.size(), axis=0))
-    logger.info(
-        "%s %d rows with repeated names into %d genes.",
-        "Averaged" if average else "Summed",
-        repeated.sum(),
-        len(merged),
-    )
-    values, var = values[:, first], var[first]
-    if (merged.abs() > 2**24).any(axis=None):
-        values = values.astype(np.float64, copy=False)
-    values[:, var.index.get_indexer(merged.index)] = merged.to_numpy().T
-    return values, var
+    merged = groups.mean() if average else groups.sum().where(groups.count().eq(groups.size(), axis=0))  # NaN spreads
+    logger.info("%s %d rows into %d genes.", "Averaged" if average else "Summed", repeated.sum(), len(merged))
+    values = values[:, first].astype(np.float64 if (merged > 2**24).any(axis=None) else values.dtype, copy=False)
+    values[:, var.index[first].get_indexer(merged.index)] = merged.to_numpy().T
+    return values, var[first]

@@ -2,12 +2,22 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from uqt._messages import listing
+from uqt._messages import listing, logger
 from uqt.io._numbers import MISSING, is_number
-from uqt.io._rows import Row, filled_width, is_comment
-from uqt.io._vocabulary import ANNOTATION_COLUMNS, FORMATS, GENE, GENE_COLUMNS, NAME_COLUMNS, QUANTITY, plain
+from uqt.io._text import filled_width, is_comment
+from uqt.io._vocabulary import (
+    ANNOTATION_COLUMNS,
+    BESIDE_TESTS,
+    FORMATS,
+    GENE,
+    GENE_COLUMNS,
+    NAME_COLUMNS,
+    QUANTITY,
+    TEST_RESULT,
+    plain,
+)
 
 
 @dataclass
@@ -21,49 +31,70 @@ class Header:
     values: list[int]
     value: str = ""  # the quantity that was picked, where the file has several
     one_sample: bool = False
+    notes: dict[str, list[str]] = field(default_factory=dict)  # rows that describe the samples
 
 
-def find_header(head: list[Row], value: str | None) -> Header:
+def find_header(rows: list[list[str]], value: str | None) -> Header:
     """Work out the layout from a file's first rows, keeping the columns of the quantity `value`."""
-    rows = [[cell.strip() for cell in row.cells] for row in head]
     format, columns, n_rows = _column_names(rows)
-    body = [row for row in rows[n_rows:] if len(row) >= len(columns) and not is_comment(row)]
+    body = [row for row in rows[n_rows:] if len(row) >= len(columns) and not is_comment(row[0])]
     annotations, values = _sort_columns(columns, body)
-    header = Header(format, columns, n_rows, annotations, values)
+    header = Header(format, columns, n_rows, annotations, values := _expression(columns, values), notes=geo_notes(rows))
     names = [columns[i] for i in values]
     if format == "matrix" and {"chr", "start", "end", "strand", "length", "geneid"} <= set(map(plain, columns)):
         header.format = "featureCounts"
     if format == "GCT" and rows[0][0] == "#1.3":
         n_annotations, n_sample_rows = map(int, rows[1][2:4])
-        header.annotations = list(range(1 + n_annotations))
-        header.values = list(range(1 + n_annotations, len(columns)))
+        header.annotations, header.values = list(range(1 + n_annotations)), list(range(1 + n_annotations, len(columns)))
+        header.notes = {row[0]: row + [""] * len(columns) for row in rows[n_rows : n_rows + n_sample_rows]}
         header.n_rows += n_sample_rows
 
+    tools = [tool for tool, own in FORMATS.items() if set(map(plain, own)) <= set(map(plain, names[:100]))]
     if format == "Firehose":
         quantities = rows[n_rows - 1]
         header.value = _pick(value, list(dict.fromkeys(quantities[i] for i in values)))
-        header.values = [i for i in values if quantities[i] == header.value]
-        header.annotations = annotations[:1]
-    elif tool := next((tool for tool in FORMATS if set(map(plain, tool.values)) <= set(map(plain, names))), None):
-        header.format, header.one_sample = tool.name, True
-        header.value = _pick(value or tool.values[0], names)
-        header.values = [values[names.index(header.value)]]
-    elif value is not None:
-        header.value, header.one_sample = _pick(value, names), True
+        header.values, header.annotations = [i for i in values if quantities[i] == header.value], annotations[:1]
+    elif tools or value is not None:
+        header.format = tools[0] if tools else header.format
+        header.value, header.one_sample = _pick(value or FORMATS[tools[0]][0], names), True
         header.values = [values[names.index(header.value)]]
     elif len(names) > 1 and all(re.fullmatch(QUANTITY, name, re.IGNORECASE) for name in names):
         raise ValueError(f"Its columns {listing(names)} are quantities, not samples. Pick one with `value=`.")
     else:
-        header.one_sample = format == "two columns"
+        header.one_sample = format == "two columns" or (names == ["FPKM"] and "tracking_id" in columns)
     if unnamed := [i + 1 for i in header.values if not columns[i]]:
         raise ValueError(f"Column {unnamed[0]} has values but no name. Name it in the header, or delete it.")
     return header
 
 
+def geo_notes(rows: list[list[str]]) -> dict[str, list[str]]:
+    """The samples' titles and characteristics in a GEO series matrix, each as a row."""
+    notes: dict[str, list[str]] = {}
+    for row in rows:
+        if found := re.fullmatch(r"!Sample_(title|geo_accession|source_name|characteristics)(_ch1)?", row[0]):
+            for i, cell in enumerate(row[1:], 1):
+                title, _, text = cell.partition(": ") if found[1] == "characteristics" else (found[1], "", cell)
+                if text:
+                    notes.setdefault(title, [""] * len(row))[i] = text
+    return notes
+
+
+def _expression(columns: list[str], values: list[int]) -> list[int]:
+    """Leave out what a test or Cufflinks has put beside the expression."""
+    names = {i: plain(columns[i]) for i in values}
+    if "trackingid" in map(plain, columns):
+        return [i for i in values if names[i].endswith("fpkm")] or values
+    if not any(TEST_RESULT.fullmatch(name) for name in names.values()):
+        return values
+    if not (kept := [i for i in values if not TEST_RESULT.fullmatch(names[i]) and names[i] not in BESIDE_TESTS]):
+        raise ValueError(f"Its columns {listing(columns, 8)} are test results, not samples. Give the table of counts.")
+    logger.info("Left out the test results %s.", listing(columns[i] for i in values if i not in kept))
+    return kept
+
+
 def _pick(wanted: str | None, quantities: list[str]) -> str:
-    for quantity in quantities:
-        if wanted is None or plain(wanted) == plain(quantity):
-            return quantity
+    if found := [quantity for quantity in quantities if wanted is None or plain(wanted) == plain(quantity)]:
+        return found[0]
     raise ValueError(f"It has no value column {wanted!r}. Set `value=` to one of {listing(quantities)}.")
 
 
@@ -71,27 +102,26 @@ def _column_names(rows: list[list[str]]) -> tuple[str, list[str], int]:
     """Return the format as far as the header's shape shows it, the columns' names, and where the values start."""
     if len(rows) > 3 and re.fullmatch(r"#1\.[23]", rows[0][0]):
         return "GCT", rows[2][: filled_width(rows[2])], 3
-    table = [row for row in rows if not is_comment(row) and filled_width(row) > 1]
+    table = [row for row in rows if not is_comment(row[0]) and filled_width(row) > 1]
+    if len(table) < 2 and geo_notes(rows):
+        raise ValueError("This series matrix has no values. Read GEO's supplementary files, with it as `metadata=`.")
     if not table:
         raise ValueError("It holds no table of names and values.")
     length = Counter(map(len, reversed(table))).most_common(1)[0][0]
     width = max(filled_width(row) for row in table if len(row) == length)
-    numeric = [i for i, row in enumerate(rows) if _holds_values(row, width)]
-    if not numeric:
+    if not (numeric := [i for i, row in enumerate(rows) if _holds_values(row, width)]):
         raise ValueError("It has no rows of numbers near its top. Check that it is an expression table, and `sep=`.")
     # A row with empty cells at its end may be a title, such as "Exported:,2024,".
     first = next((i for i in numeric if filled_width(rows[i]) >= width), numeric[0])
 
     above = [(i, row) for i, row in enumerate(rows[:first]) if filled_width(row) >= max(2, width - 1)]
     labelled = [(i, row) for i, row in above if _is_labelled(row) and filled_width(row) >= width]
-    above = [(i, row) for i, row in above if not is_comment(row) and i not in numeric]
+    above = [(i, row) for i, row in above if not is_comment(row[0]) and i not in numeric]
     full = [(i, row) for i, row in above if filled_width(row) == width]
     if found := labelled or full:
         i, row = found[0]
-        columns = row[: filled_width(row)]
-        if plain(row[0]) == "hybridizationref" and i + 1 < first:
-            return "Firehose", columns, i + 2
-        return "matrix", columns, i + 1
+        is_firehose = plain(row[0]) == "hybridizationref" and i + 1 < first
+        return "Firehose" if is_firehose else "matrix", row[: filled_width(row)], i + 1 + is_firehose
     if short := [(i, row) for i, row in above if filled_width(row) == width - 1]:
         i, row = short[-1]
         # R leaves out the cell above the rows' names.
@@ -113,25 +143,24 @@ def _is_labelled(row: list[str]) -> bool:
 
 def _holds_values(row: list[str], width: int) -> bool:
     """Tell values from a title, and from a header whose samples are named by numbers."""
-    if is_comment(row) or len(row) < width or filled_width(row) <= width / 2 or _is_labelled(row):
+    if is_comment(row[0]) or len(row) < width or filled_width(row) <= width / 2 or _is_labelled(row):
         return False
     if not row[0] and not any(cell and not is_number(cell) for cell in row[:3]):
         return False
     numbers = [is_number(cell) or cell in MISSING for cell in row[1:width][-50:] if cell]
-    return bool(numbers) and (numbers[-1] or sum(numbers) >= len(numbers) / 2 or bool(GENE.fullmatch(row[0])))
+    is_gene = bool(GENE.fullmatch(row[0]) or (GENE.fullmatch(row[1]) and any(numbers)))
+    return bool(numbers) and (numbers[-1] or sum(numbers) >= len(numbers) / 2 or is_gene)
 
 
 def _sort_columns(columns: list[str], body: list[list[str]]) -> tuple[list[int], list[int]]:
     """Split the columns into annotations, led by the rows' names, and values."""
-    annotations: list[int] = []
-    values: list[int] = []
+    annotations, values = list[int](), list[int]()
     body = body[:: max(1, len(body) // 10)] if len(columns) > 1000 else body
     for i, column in enumerate(columns):
         cells = [row[i] for row in body if row[i] not in MISSING]
-        if not column and not cells:
-            continue
         is_text = sum(map(is_number, cells)) < len(cells) / 2
-        (annotations if is_text or plain(column) in ANNOTATION_COLUMNS else values).append(i)
+        if column or cells:
+            (annotations if is_text or plain(column) in ANNOTATION_COLUMNS else values).append(i)
     # A first column of numbers holds ids, unless the genes' names come after all the values.
     names_last = values and any(i > values[-1] and plain(columns[i]) in GENE_COLUMNS for i in annotations)
     if values and values[0] < min(annotations, default=len(columns)) and not (names_last and columns[values[0]]):

@@ -13,11 +13,12 @@ from uqt._messages import listing, logger, warn
 from uqt.exceptions import InputWarning
 from uqt.io._folders import find_files, join_tables, sample_names
 from uqt.io._genes import name_genes
-from uqt.io._numbers import stored
-from uqt.io._rows import read_rows
 from uqt.io._sample_sheet import join_sample_sheet, read_sample_sheet, read_transcript_map, storable
 from uqt.io._table import Table, read_table
+from uqt.io._text import read_lines
 from uqt.io._vocabulary import QUANTITY
+
+_CHOICES = {"orientation": ("genes_as_rows", "genes_as_columns"), "join": ("exact", "inner"), "decimal": (".", ",")}
 
 
 def read_bulk(
@@ -36,10 +37,10 @@ def read_bulk(
 ) -> AnnData:
     """Read bulk RNA-seq tables as samples x genes.
 
-    Reads matrices (CSV, TSV, space-separated, Excel, GCT; text may be gzipped), the layouts of Firehose, Xena and
-    cBioPortal, and the files of GDC, STAR, HTSeq, featureCounts, RSEM, Salmon and kallisto. Summary rows and
-    annotation columns never become genes or samples. Repeated genes are summed, or averaged if the values look
-    logged or signed.
+    Reads matrices (CSV, TSV, space-separated, Excel, GCT; text may be gzipped), long tables, the layouts of GEO,
+    Firehose, Xena and cBioPortal, and the files of GDC, STAR, HTSeq, featureCounts, RSEM, Salmon, kallisto and
+    Cufflinks. Summaries, annotations and test results never become genes or samples. Repeated genes are summed, or
+    averaged if the values look logged or signed.
 
     The limits are 4 GiB of text or 1 GiB of Excel a file, after decompression, and 500 million values in all.
 
@@ -47,10 +48,9 @@ def read_bulk(
     ----------
     source
         A file, a folder, a pattern such as `"salmon/*/quant.sf"`, or a list of these.
-    metadata
-        A sample sheet, as a file or a table, to join to `obs` by id.
-    sample_key
-        The sheet's column of ids. By default, the one that names most samples or their files.
+    metadata, sample_key
+        A sample sheet to join to `obs`, as a file or a table, and its column of ids: by default the one that names most
+        samples or their files. Ids may be spelt as R does, or be the start of GEO's file names or TCGA's barcodes.
     value
         The column to read from files of one sample, such as `"TPM"`. By default, the counts.
     orientation
@@ -59,14 +59,10 @@ def read_bulk(
         Each transcript's gene, to sum transcripts by: a mapping, or a table or file with these two columns first.
     join
         Whether files must have exactly the same genes, or are cut to those they share.
-    sep
-        The character between cells; `" "` stands for any run of spaces. Found from the first lines by default.
-    decimal
-        The decimal mark. Found from the numbers by default.
-    encoding
-        The encoding of all text files.
-    sheet
-        The sheet to read from an Excel workbook. By default, the first that is not empty.
+    sep, decimal
+        The character between cells, with `" "` for any run of spaces, and the decimal mark. Found by default.
+    encoding, sheet
+        The encoding of all text files, and the sheet of an Excel workbook: by default the first that is not empty.
 
     Returns
     -------
@@ -79,13 +75,9 @@ def read_bulk(
     >>> adata = uqt.io.read_bulk("counts.csv", metadata="samples.xlsx")
     >>> adata = uqt.io.read_bulk("salmon/", value="TPM", transcript_map="tx2gene.tsv")
     """
-    for name, given, allowed in [
-        ("orientation", orientation, ["genes_as_rows", "genes_as_columns"]),
-        ("join", join, ["exact", "inner"]),
-        ("decimal", decimal, [".", ","]),
-    ]:
-        if given not in allowed and (given is not None or name == "join"):
-            raise ValueError(f"`{name}` must be one of {listing(allowed)}, not {given!r}.")
+    for name, given in {"orientation": orientation, "join": str(join), "decimal": decimal}.items():
+        if given not in (None, *_CHOICES[name]):
+            raise ValueError(f"`{name}` must be one of {listing(_CHOICES[name])}, not {given!r}.")
     if sep is not None and len(sep) != 1:
         raise ValueError(f"`sep` must be one character, not {sep!r}. For any run of spaces, pass ' '.")
     if sample_key is not None and metadata is None:
@@ -95,38 +87,35 @@ def read_bulk(
     files = find_files(source, skip=companions)
     sample_sheet = None if metadata is None else read_sample_sheet(metadata, encoding)
     genes_of = None if transcript_map is None else read_transcript_map(transcript_map, encoding)
-    origins: list[str] = []
+    origins: list[Path] = []
 
     def tables() -> Iterator[tuple[Path, Table]]:
         for file, sample in zip(files, sample_names(files), strict=True):
             try:
-                with closing(read_rows(file, encoding=encoding, sep=sep, sheet=sheet)) as rows:
-                    table = read_table(rows, sample, value=value, orientation=orientation, decimal=decimal)
+                with closing(read_lines(file, encoding, sheet)) as lines:
+                    table = read_table(lines, sample, sep, value, orientation, decimal)
             except ValueError as error:
                 raise ValueError(f"Cannot read {file}. {error}") from error
             # Files of one sample often head its column with the quantity, such as "count".
             if len(files) > 1 and table.samples.index.str.fullmatch(QUANTITY, case=False).tolist() == [True]:
                 table.value, table.samples.index = table.samples.index[0].lower(), [sample]
-            origins.extend([file.name] * len(table.samples))
+            origins.extend([file] * len(table.samples))
             yield file, table
 
     table = join_tables(tables(), join)
     obs = table.samples.set_axis(_sample_ids(table))
+    obs = obs.assign(file=list(map(str, origins))) if len(files) > 1 else obs
     values, var = name_genes(table, genes_of)
     if not values.size:
         raise ValueError(f"{files[0]} has no named genes with values.")
     if sample_sheet is not None:
-        obs = join_sample_sheet(obs, origins, sample_sheet, sample_key)
+        obs = join_sample_sheet(obs, [file.name for file in origins], sample_sheet, sample_key)
     if (missing := np.isnan(values).sum(axis=1)).any():
-        warn(
-            InputWarning,
-            f"{missing.sum():,} values are missing and stay NaN, in the samples {listing(obs.index[missing > 0], 5)}.",
-        )
+        warn(InputWarning, f"{missing.sum():,} values are missing and stay NaN: {listing(obs.index[missing > 0], 5)}.")
 
-    adata = AnnData(stored(values), obs=storable(obs), var=var)
+    adata = AnnData(np.ascontiguousarray(values), obs=storable(obs), var=var)
     mark_as_bulk(adata, format=table.format, value=table.value, orientation=table.orientation)
-    layout = ", ".join(filter(None, [table.format, table.value, table.orientation]))
-    logger.info("Read %d samples x %d genes (%s).", *adata.shape, layout)
+    logger.info("Read %d samples x %d genes (%s).", *adata.shape, ", ".join(filter(None, [table.format, table.value])))
     return adata
 
 
@@ -139,8 +128,6 @@ def _sample_ids(table: Table) -> pd.Index:
     if (ids == "").any():
         raise ValueError("A row has values but no sample name. Name it, or delete it.")
     if not ids.is_unique:
-        raise ValueError(
-            f"The samples {listing(ids[ids.duplicated()].unique())} occur more than once. Give each its own name, "
-            "or if these are the quantities of one sample, pick one with `value=`."
-        )
+        twice = listing(ids[ids.duplicated()].unique())
+        raise ValueError(f"The samples {twice} occur more than once. Rename them, or pick a quantity with `value=`.")
     return ids

@@ -1,21 +1,37 @@
 """The small tables that accompany expression: the sample sheet and the map of transcripts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 
+from uqt._adata.columns import plain_name
 from uqt._messages import listing, logger, warn
 from uqt.exceptions import InputWarning
+from uqt.io._header import geo_notes
 from uqt.io._numbers import MISSING
-from uqt.io._rows import filled_width, is_comment, read_rows
+from uqt.io._text import filled_width, find_separator, is_comment, read_lines, split
 from uqt.io._vocabulary import SAMPLE_COLUMNS, plain
 
 # No leading zeros and no more digits than a float holds, so that ids stay text. So does the unclear 1,234.
 _QUANTITY = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+|,(?!\d{3}$)\d+|(?<=^0),\d+)?([eE][-+]\d+)?")
-_ABSENT = set(MISSING) - {"None", "-"}  # these two are answers in a clinical table
+_ABSENT = MISSING - {"None", "-"}  # these two are answers in a clinical table
+
+
+def _as_in_r(*sides: pd.Index) -> list[pd.Index]:
+    return [side.str.replace(r"^X(?=\d)", "", regex=True).str.replace(r"[\W_]", "-", regex=True) for side in sides]
+
+
+def _by_accession(*sides: pd.Index) -> list[pd.Index]:
+    """GEO starts a file's name with its sample's id, and TCGA a sample's barcode with its patient's."""
+    sides = tuple(side.str.replace(r"^(GSM\d+|[SED]R[RX]\d+)-.*", r"\1", regex=True) for side in _as_in_r(*sides))
+    length = min((len(name) for side in sides for name in side if re.match(r"TCGA-..-....", name)), default=0)
+    return [side.where(~side.str.startswith("TCGA-"), side.str[: length or None]) for side in sides]
+
+
+_SPELLINGS: list[Callable[..., Sequence[pd.Index]]] = [lambda *sides: sides, _as_in_r, _by_accession]
 
 
 def read_transcript_map(
@@ -23,14 +39,12 @@ def read_transcript_map(
 ) -> dict[str, str]:
     """Return each transcript's gene. A table has them as its first two columns."""
     if isinstance(source, str | PathLike):
-        pairs = [row[:2] for row in _read_cells(source, encoding) if len(row) > 1]
-    elif isinstance(source, pd.DataFrame):
-        if source.shape[1] < 2:
-            raise ValueError("`transcript_map` needs two columns: transcripts, then genes.")
-        pairs = source.iloc[:, :2].to_numpy().tolist()
+        pairs = [row for row in _read_cells(source, encoding) if len(row) > 1 and not is_comment(row[0])]
     else:
-        pairs = [list(pair) for pair in source.items()]
-    return {_text(transcript): _text(gene) for transcript, gene in pairs if _text(gene)}
+        pairs = source.to_numpy().tolist() if isinstance(source, pd.DataFrame) else list(map(list, source.items()))
+    if not pairs or len(pairs[0]) < 2:
+        raise ValueError("`transcript_map` needs two columns: transcripts, then genes.")
+    return {_text(transcript): _text(gene) for transcript, gene, *_ in pairs if _text(gene)}
 
 
 def read_sample_sheet(source: str | PathLike[str] | pd.DataFrame, encoding: str) -> pd.DataFrame:
@@ -39,7 +53,9 @@ def read_sample_sheet(source: str | PathLike[str] | pd.DataFrame, encoding: str)
         unlabelled = isinstance(source.index, pd.RangeIndex) and source.index.name is None
         sheet = source.reset_index(drop=unlabelled or source.index.name in source.columns)
         return sheet.set_axis([str(column) for column in sheet.columns], axis=1)
-    rows = [row for row in _read_cells(source, encoding) if filled_width(row) > 1]
+    if notes := geo_notes(rows := _read_cells(source, encoding)):
+        return pd.DataFrame(notes, dtype=object)[1:]
+    rows = [row for row in rows if filled_width(row) > 1 and not is_comment(row[0])]
     width = max(map(filled_width, rows), default=0)
     # Titles are narrower than the header, and R's header is one cell short.
     rows = rows[next((i for i, row in enumerate(rows) if filled_width(row) >= width - 1), 0) :]
@@ -48,10 +64,9 @@ def read_sample_sheet(source: str | PathLike[str] | pd.DataFrame, encoding: str)
     if len(rows) < 2:
         raise ValueError(f"The sample sheet {source} needs a header and a row for each sample.")
     header, *body = rows
-    if len(header) == width - 1:
-        if any(len(row) < width for row in body):
-            raise ValueError(f"Some rows of {source} have more cells than its header. Quote cells with separators.")
-        header = ["", *header]
+    if len(header) < width and any(len(row) < width for row in body):
+        raise ValueError(f"Some rows of {source} have more cells than its header. Quote cells with separators.")
+    header = [""] * (width - len(header)) + header
     header, *body = ((row + [""] * width)[:width] for row in [header, *body])
     return pd.DataFrame(body, columns=[title or f"column_{i + 1}" for i, title in enumerate(header)], dtype=object)
 
@@ -61,38 +76,36 @@ def join_sample_sheet(obs: pd.DataFrame, files: list[str], sheet: pd.DataFrame, 
     if not sheet.columns.is_unique:
         raise ValueError(f"The sample sheet repeats the columns {listing(sheet.columns[sheet.columns.duplicated()])}.")
     if sample_key is not None and sample_key not in sheet:
-        raise ValueError(
-            f"The sample sheet has no column {sample_key!r}. Set `sample_key=` to one of {listing(sheet)}."
-        )
+        raise ValueError(f"The sample sheet has no column {sample_key!r}. Set `sample_key=` to one: {listing(sheet)}.")
     ids = {column: pd.Index([_text(cell) for cell in sheet[column]]) for column in sheet}
     columns = [sample_key] if sample_key else sorted(sheet, key=lambda column: plain(column) not in SAMPLE_COLUMNS)
     namings = [obs.index, pd.Index(files)] if len(set(files)) == len(obs) else [obs.index]
-    key, names = max(
-        ((column, names) for column in columns for names in namings), key=lambda pair: pair[1].isin(ids[pair[0]]).sum()
+    # The first of the best: an exact match wins over a guess that finds no more.
+    key, written, spell = max(
+        ((column, names, spell) for spell in _SPELLINGS for column in columns for names in namings),
+        key=lambda way: pd.Index.isin(*way[2](way[1], ids[way[0]])).sum(),
     )
-    found = names.isin(ids[key])
-    if not found.any():
+    names, spelt = spell(written, ids[key])
+    if not (found := names.isin(spelt)).any():
         raise ValueError(
             f"The sample sheet names none of the samples ({listing(obs.index, 3)}): its column {key!r} has "
             f"{listing(ids[key], 3)}. Use the same ids in both, and name their column with `sample_key=`."
         )
-    logger.info("Joining the sample sheet by its column %r.", key)
+    if len(twice := written[found & names.duplicated(keep=False)]):
+        raise ValueError(f"{listing(twice, 4)} all fit one row of the sample sheet. Give each a row of its own.")
+    example = ids[key][spelt == names[found][0]][0], written[found][0]
+    logger.info("Joining the sample sheet by its column %r, taking %r for %r.", key, *example)
     if not found.all():
-        warn(
-            InputWarning,
-            f"{(~found).sum()} samples are not in the sample sheet and get missing values: {listing(names[~found])}.",
-        )
-    if extra := [name for name in ids[key].unique() if name and name not in names]:
+        warn(InputWarning, f"{(~found).sum()} samples are not in the sample sheet: {listing(written[~found])}.")
+    if extra := [name for name in spelt.unique() if name and name not in names]:
         warn(InputWarning, f"{len(extra)} samples of the sample sheet have no expression values: {listing(extra)}.")
 
-    sheet = sheet.set_axis(ids[key])[ids[key].isin(names)]
+    sheet = sheet.set_axis(spelt)[spelt.isin(names)]
     sheet = sheet[~sheet.astype(str).duplicated().to_numpy()]
-    if not sheet.index.is_unique:
-        repeated = sheet.index[sheet.index.duplicated()].unique()
+    if len(repeated := sheet.index[sheet.index.duplicated()].unique()):
         raise ValueError(f"The sample sheet has differing rows for {listing(repeated)}. Keep one row for each sample.")
-    sheet = sheet.drop(columns=key)
     sheet = sheet.astype(dict.fromkeys(sheet.select_dtypes(bool), "boolean")) if not found.all() else sheet
-    sheet = sheet.reindex(names).set_axis(obs.index)
+    sheet = sheet.drop(columns=key).reindex(names).set_axis(obs.index)
     return pd.concat([obs.drop(columns=sheet.columns, errors="ignore"), sheet], axis=1)
 
 
@@ -116,14 +129,12 @@ def storable(obs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _text(cell: object) -> str:
-    if isinstance(cell, float) and cell.is_integer():
-        return str(int(cell))
-    return "" if pd.isna(cell) is True else str(cell).replace("\xa0", " ").strip()
+    return "" if pd.isna(cell) is True else str(plain_name(cell)).replace("\xa0", " ")
 
 
 def _read_cells(path: str | PathLike[str], encoding: str) -> list[list[str]]:
     try:
-        rows = read_rows(Path(path).expanduser(), encoding=encoding, numeric=False)
-        return [[cell.strip() for cell in row.cells] for row in rows if not is_comment(row.cells)]
+        lines = list(read_lines(Path(path).expanduser(), encoding))
+        return split(lines, "\t" if "".join(lines[:1]).startswith("!Series") else find_separator(lines[:100], False))
     except ValueError as error:
         raise ValueError(f"Cannot read {path}. {error} It can also be passed as a DataFrame.") from error

@@ -1,8 +1,8 @@
 """Reading one file into samples x genes."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, compress
 from logging import DEBUG, INFO
 
 import numpy as np
@@ -10,13 +10,13 @@ import pandas as pd
 
 from uqt._messages import listing, logger, warn
 from uqt.exceptions import InputWarning
-from uqt.io._header import Header, find_header
-from uqt.io._numbers import NumberParser, narrowed
-from uqt.io._rows import HEAD_ROWS, Row, filled_width, is_comment
+from uqt.io._body import read_body
+from uqt.io._header import find_header
+from uqt.io._numbers import find_decimal_mark
+from uqt.io._text import find_separator, is_comment, split
 from uqt.io._vocabulary import GENE, GENE_COLUMNS, SAMPLE, SAMPLE_COLUMNS, SUMMARY_ROW, plain, share
 
-MAX_VALUES = 500_000_000
-BLOCK_CELLS = 200_000
+HEAD_LINES, HEAD_CHARACTERS = 100, 500_000
 
 
 @dataclass
@@ -32,90 +32,61 @@ class Table:
 
 
 def read_table(
-    rows: Iterator[Row], sample: str, *, value: str | None, orientation: str | None, decimal: str | None
+    lines: Iterator[str], sample: str, sep: str | None, value: str | None, orientation: str | None, decimal: str | None
 ) -> Table:
-    """Read a file's rows. `sample` names the sample if the file does not."""
-    head = list(islice(rows, HEAD_ROWS))
-    header = find_header(head, value)
-    body = chain(head[header.n_rows :], rows)
-    values, down = _read_body(body, header, NumberParser(decimal))
-    if header.format == "GCT" and (declared := head[1].cells[0].strip()) != str(len(down)):
-        warn(
-            InputWarning,
-            f"The GCT file announces {declared} rows but has {len(down)} genes. Check that it is complete.",
-        )
+    """Read a file's lines. `sample` names the sample if the file does not."""
+    numbered, head, sizes = enumerate(lines, 1), [], []
+    for number, line in numbered:
+        head += [(number, line)] * bool(line.strip(',;|" \t\n'))
+        sizes += [len(line)] * (bool(line.strip()) and not is_comment(line))
+        if len(sizes) >= HEAD_LINES or (len(sizes) > 8 and sum(sizes) > HEAD_CHARACTERS):
+            break
+    sep = sep or find_separator([line for _, line in head])
+    header = find_header(rows := [split([line], sep)[0] for _, line in head], value)
+    cells = [row[i] for row in rows[header.n_rows :] if len(row) > header.values[-1] for i in header.values[:200]]
+    decimal = decimal or find_decimal_mark(cells, insist=False)
+    values, down = read_body(chain(head[header.n_rows :], numbered), header, sep, decimal)
+    if header.format == "GCT" and rows[1][0] != str(len(down)):
+        warn(InputWarning, f"The GCT file announces {rows[1][0]} genes but has {len(down)}. Check that it is complete.")
     names = [sample] if header.one_sample else [header.columns[i] for i in header.values]
-    across = pd.DataFrame(index=names)
-
+    across = pd.DataFrame({title: [row[i] for i in header.values] for title, row in header.notes.items()}, index=names)
+    table = Table(values.T, across, down, header.format, header.value, "genes_as_rows")
+    if header.format == "matrix" and len(names) == 1 and (long := _from_long(table)):
+        return long
     if header.format != "matrix" or header.one_sample:
         if orientation == "genes_as_columns":
             raise ValueError("This layout always has genes as rows. Leave out `orientation=`.")
         orientation = "genes_as_rows"
-    orientation = orientation or _find_orientation(header.columns[header.annotations[0]], list(down.index), names)
-    if orientation == "genes_as_rows":
-        values, samples, genes = values.T, across, down
-        if len(down.columns):
-            logger.log(DEBUG if header.one_sample else INFO, "Took %s for annotations.", listing(down.columns))
-    else:
-        samples, genes = down, across
-    is_gene = np.array([not SUMMARY_ROW.fullmatch(name) for name in across.index])
-    if not is_gene.all() and not header.one_sample:
-        logger.info("Left out the summary columns %s.", listing(across.index[~is_gene]))
-        if genes is across:
-            values, genes = values[:, is_gene], genes[is_gene]
-        else:
-            values, samples = values[is_gene], samples[is_gene]
-    return Table(values, samples, genes, header.format, header.value, orientation)
+    if not header.one_sample and not all(kept := [not SUMMARY_ROW.fullmatch(name) for name in names]):
+        logger.info("Left out the summary columns %s.", listing(set(names) - set(compress(names, kept))))
+        table.values, table.samples = table.values[kept], across[kept]
+    if (orientation or _find_orientation(down.index.name, list(down.index), names)) == "genes_as_columns":
+        return replace(table, values=table.values.T, samples=down, genes=table.samples, orientation="genes_as_columns")
+    if len(down.columns):
+        logger.log(DEBUG if header.one_sample else INFO, "Took %s for annotations.", listing(down.columns))
+    return table
 
 
-def check_count(n_values: int) -> None:
-    """Refuse more values than fit in an ordinary machine's memory."""
-    if n_values > MAX_VALUES:
-        raise ValueError(f"There are more than the limit of {MAX_VALUES:,} values. Read fewer samples at a time.")
+def _from_long(table: Table) -> Table | None:
+    """Spread a table with a row for each sample and gene, if it is one."""
+    rows = table.genes.assign(**{table.genes.index.name: table.genes.index}).reset_index(drop=True)
+    gene = max(rows, key=lambda title: (plain(title) in GENE_COLUMNS, share(GENE, list(rows[title]))))
+    for sample in sorted(rows.columns.drop(gene), key=lambda title: plain(title) not in SAMPLE_COLUMNS):
+        n_genes, n_pairs = rows[gene].nunique(), len(rows[[gene, sample]].drop_duplicates())
+        is_grid = n_pairs >= max(0.6 * n_genes * rows[sample].nunique(), 1.5 * n_genes, 0.9 * len(rows))
+        if is_grid or plain(sample) in SAMPLE_COLUMNS:
+            samples, genes = (_described(rows, key) for key in (sample, gene))
+            row, names = samples.index.get_indexer(rows[sample]), [rows[gene], rows.groupby([gene, sample]).cumcount()]
+            column, repeats = pd.MultiIndex.from_arrays(names).factorize()
+            values = np.full((len(samples), len(repeats)), np.nan, table.values.dtype)
+            values[row, column] = table.values[0]
+            genes = genes.loc[repeats.get_level_values(0)].drop(columns=[sample, *samples], errors="ignore")
+            return replace(table, values=values, samples=samples, genes=genes, format="long table")
+    return None
 
 
-def _read_body(rows: Iterable[Row], header: Header, parser: NumberParser) -> tuple[np.ndarray, pd.DataFrame]:
-    """Parse a block at a time, so that only one block's values are ever held as text."""
-    width = len(header.columns)
-    rows = _full_rows(rows, header)
-    blocks, annotations, n_values = [], [], 0
-    while block := list(islice(rows, max(1, BLOCK_CELLS // width))):
-        n_values += len(block) * len(header.values)
-        check_count(n_values)
-        cells = np.array([row.cells for row in block], dtype=object)
-
-        def locate(position: int, block: list[Row] = block) -> str:
-            row, column = divmod(position, len(header.values))
-            return f"line {block[row].line}, column {header.columns[header.values[column]]!r}"
-
-        values = parser.parse(cells.take(header.values, axis=1).ravel().tolist(), locate)
-        blocks.append(narrowed(values.reshape(len(block), -1), n_values))
-        annotations.append(cells.take(header.annotations, axis=1))
-    if not blocks:
-        raise ValueError("It has no rows of expression values.")
-    names, *others = ([cell.strip() for cell in column] for column in np.concatenate(annotations).T)
-    titles = [header.columns[i] or f"column_{i + 1}" for i in header.annotations]
-    frame = pd.DataFrame(dict(zip(titles[1:], others, strict=True)), index=pd.Index(names, name=titles[0]))
-    return np.concatenate([narrowed(block, n_values) for block in blocks]), frame
-
-
-def _full_rows(rows: Iterable[Row], header: Header) -> Iterator[Row]:
-    """Drop summaries, comments and repeats of the header, and insist on the header's width."""
-    width, position = len(header.columns), header.annotations[0]
-    for row in rows:
-        cells = row.cells
-        name = cells[position].strip() if position < len(cells) else ""
-        if SUMMARY_ROW.fullmatch(name) or (is_comment(cells) and not name.startswith(("#N", "#REF", "#VALUE"))):
-            continue
-        if len(cells) != width:
-            if len(cells) < width or filled_width(cells) > width:
-                raise ValueError(
-                    f"Line {row.line} ({name[:40]!r}) has {len(cells)} cells where the table has {width}. "
-                    "Complete or delete the line, or pass `sep=` if the separator was mistaken."
-                )
-            del cells[width:]
-        if name != header.columns[position] or [cell.strip() for cell in cells] != header.columns:
-            yield row
+def _described(rows: pd.DataFrame, key: str) -> pd.DataFrame:
+    return (groups := rows.groupby(key, sort=False)).first().loc[:, groups.nunique().max() == 1]
 
 
 def _find_orientation(corner: str, down: list[str], across: list[str]) -> str:

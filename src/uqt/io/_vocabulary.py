@@ -2,32 +2,27 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
-
-class Format(NamedTuple):
-    """A tool's file for one sample, known by its value columns. The first is the default."""
-
-    name: str
-    values: tuple[str, ...]
-
-
-FORMATS = [
-    Format("GDC STAR counts", ("unstranded", "stranded_first", "stranded_second")),
-    Format("RSEM", ("expected_count", "TPM", "FPKM")),
-    Format("Salmon", ("NumReads", "TPM")),
-    Format("kallisto", ("est_counts", "tpm")),
-    Format("TCGA RSEM", ("raw_count", "scaled_estimate")),
-    Format("TCGA RSEM normalised", ("normalized_count",)),
-    Format("StringTie", ("TPM", "FPKM", "Coverage")),
-]
+#: Tools' files for one sample, known by their value columns. The first is the default.
+FORMATS = {
+    "GDC STAR counts": ("unstranded", "stranded_first", "stranded_second"),
+    "RSEM": ("expected_count", "TPM", "FPKM"),
+    "Salmon": ("NumReads", "TPM"),
+    "kallisto": ("est_counts", "tpm"),
+    "TCGA RSEM": ("raw_count", "scaled_estimate"),
+    "TCGA RSEM normalised": ("normalized_count",),
+    "StringTie": ("TPM", "FPKM", "Coverage"),
+}
 
 # Column names, as `plain` spells them.
-SYMBOL_COLUMNS = {"genesymbol", "symbol", "genename", "hugosymbol", "hugo", "hgncsymbol", "externalgenename"}
+SYMBOL_COLUMNS = {
+    "genesymbol", "symbol", "genename", "hugosymbol", "hugo", "hgncsymbol", "externalgenename",
+    "geneshortname", "mgisymbol",
+}  # fmt: skip
 ENTREZ_COLUMNS = {"entrez", "entrezid", "entrezgeneid", "entrezgene", "ncbigeneid"}
 GENE_COLUMNS = SYMBOL_COLUMNS | ENTREZ_COLUMNS | {
     "gene", "genes", "geneid", "geneids", "ensembl", "ensemblid", "ensemblgeneid", "targetid", "transcript",
-    "transcriptid", "tx", "txname", "feature", "featureid", "hybridizationref",
+    "transcriptid", "tx", "txname", "feature", "featureid", "hybridizationref", "idref", "trackingid",
 }  # fmt: skip
 SAMPLE_COLUMNS = {
     "sampleid", "samplename", "sample", "samples", "samplebarcode", "barcode", "patientid", "patient", "caseid", "run",
@@ -40,6 +35,8 @@ ANNOTATION_COLUMNS = NAME_COLUMNS | {
     "gccontent", "hgncid", "cytoband", "age", "sex", "batch", "stage", "grade", "label", "class", "purity",
 }  # fmt: skip
 
+TEST_RESULT = re.compile(r"(adj)?[pq]val(ue)?(adj)?|padj|fdr|(avg)?log2?(fc|foldchange)|lfcse|basemean")
+BESIDE_TESTS = set("stat teststat t b f lr logcpm aveexpr foldchange pct1 pct2 value1 value2".split())  # noqa: SIM905
 QUANTITY = r"(raw[ _]?|read[ _]?)?counts?|reads|tpm|cpm|[fr]pkm|value|expression|x"
 SUMMARY_ROW = re.compile(
     r"__\w+|N_(unmapped|multimapping|noFeature|ambiguous)|no_feature|ambiguous|too_low_aQual|not_aligned"

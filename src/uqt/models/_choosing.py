@@ -12,7 +12,7 @@ from uqt.models._parameters import check_parameters
 
 
 def make_classifier(method: str | BaseEstimator, params: Mapping[str, Any] | None, **defaults: Any) -> Classifier:
-    """Build an unfitted classifier. `defaults` fill the parameters that it has and that are still `None`."""
+    """Build an unfitted classifier."""
     if isinstance(method, str) and method in METHODS:
         estimator = METHODS[method]()
     elif isinstance(method, BaseEstimator) and is_classifier(method):
@@ -30,5 +30,10 @@ def make_classifier(method: str | BaseEstimator, params: Mapping[str, Any] | Non
     estimator.set_params(**(params or {}))
     classifier = estimator if isinstance(estimator, Classifier) else ForeignClassifier(estimator=estimator)
     check_parameters(classifier)
+    return with_defaults(classifier, defaults)
+
+
+def with_defaults(classifier: Classifier, defaults: Mapping[str, Any]) -> Classifier:
+    """Fill the parameters that a classifier has and that are still `None`."""
     unset = {name for name, value in classifier.get_params(deep=False).items() if value is None}
     return classifier.set_params(**{name: value for name, value in defaults.items() if name in unset})

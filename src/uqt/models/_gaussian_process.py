@@ -64,7 +64,9 @@ class DeepKernelNetwork(Network):
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         """Sample each row's marginal. gpytorch's softmax likelihood samples all rows jointly, at great cost."""
-        latent = self.process(self.body(x[0]))
+        # Apple's GPUs have no float64, which gpytorch factorises in.
+        with gpytorch.settings.linalg_dtypes(torch.float32 if x.device.type == "mps" else torch.float64):
+            latent = self.process(self.body(x[0]))
         noise = torch.randn(self.n_training_samples, *latent.mean.shape, device=x.device)
         logits = latent.mean + latent.variance.sqrt() * noise
         divergence = self.process.variational_strategy.kl_divergence().sum()

@@ -1,19 +1,23 @@
 import math
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import torch
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
 from torch.nn.functional import cross_entropy
 
-from uqt._compute import resolve_device, squared_distances, to_arrays, torch_generator
+from uqt._compute import resolve_device, squared_distances, to_arrays, to_tensors, torch_generator
 from uqt._uncertainty.geometry import centre_and_scale, find_prototypes
-from uqt.models._base import Arrays, Classifier, Tensors
+from uqt.models._base import Arrays, Classifier, Sampler, Tensors
 from uqt.models._optimise import minimise
 from uqt.models._parameters import Amount, Count, Positive, Share
 from uqt.models._simulated_shift import ShiftSimulator
 
-_N_LAYERS = 3
+_N_LAYERS, _INDEPENDENT_NOISE = 3, 0.16
+_LARGEST_DENSE_TABLE = 2**20  # of prototypes x classes; below it, a matrix product is the faster way to add up votes
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -42,6 +46,9 @@ class RobustEnsemble(Classifier):
         How far a training row may move towards a random other row, as a share of the way.
     noise
         The most noise that a training row gets, in units of the spread within classes.
+    independent_noise
+        The share of each feature's variance within classes that it gets by itself. By default 0.16; :func:`uqt.tl.fit`
+        gives the genes of tissue samples more, since another laboratory moves each on its own.
     vote_weight
         The vote's share of each member's logits.
     n_prototypes
@@ -55,6 +62,8 @@ class RobustEnsemble(Classifier):
         The same for a class too small for a prototype, which gets no votes.
     large_reference
         The size beyond which a reference counts as large.
+    many_classes
+        Beyond so many classes the networks see too little of each, and their share of the logits goes to the vote.
     random_state
         Seed.
     device
@@ -70,12 +79,14 @@ class RobustEnsemble(Classifier):
     class_balance: Share = 0.45
     drift: Share = 0.55
     noise: Amount = 1.7
+    independent_noise: Amount | None = None
     vote_weight: Share = 0.45
     n_prototypes: Count = 1000
     vote_power: Positive = 3.0
     vote_floor: Positive = 0.03
     vote_without_prototype: Positive = 0.3
     large_reference: Count = 50_000
+    many_classes: Count = 150
     random_state: int | None = None
     device: str | None = None
 
@@ -85,22 +96,40 @@ class RobustEnsemble(Classifier):
         """Use two members, the fewest that have a model uncertainty."""
         return {"n_members": min(self.n_members, 2)}
 
+    def prototypes(self) -> tuple[np.ndarray, sparse.csc_array]:
+        """Return the prototypes, and how many training cells of each class each one stands for."""
+        arrays = self.arrays_
+        shape = len(arrays["prototypes"]), len(self.classes_)
+        counts = sparse.csc_array((arrays["counts"], (arrays["voters"], arrays["voted"])), shape)
+        return arrays["prototypes"] * arrays["scale"] + arrays["centre"], counts
+
+    def sampler(self, device: torch.device) -> Sampler:
+        """Return the function from a block of cells on `device` to draws x cells x classes of logits."""
+        check_is_fitted(self)
+        arrays, counts = self.arrays_, self.prototypes()[1]
+        if math.prod(counts.shape) <= _LARGEST_DENSE_TABLE:
+            arrays = arrays | {"table": counts.toarray()}
+        return partial(self._logits, to_tensors(arrays, device))
+
     def _fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Arrays:
         centre, scale = centre_and_scale(x)
         x = (x - centre) / scale
         strength = min(1, (self.large_reference / len(x)) ** 0.2)
         prototypes = find_prototypes(x, y, len(self.classes_), round(self.n_prototypes * strength**2), rng)
-        floor = np.where(prototypes.counts.any(0), self.vote_floor, self.vote_without_prototype)
-        return to_arrays(self._train(x, y, strength, rng)) | {
+        counts, trust = prototypes.counts, min(1, self.many_classes / len(self.classes_))
+        floor = trust * np.where(counts.sum(0) > 0, self.vote_floor, self.vote_without_prototype)
+        return to_arrays(self._train(x, y, strength, trust, rng)) | {
             "centre": centre,
             "scale": scale,
             "prototypes": prototypes.centres,
-            "counts": prototypes.counts,
-            "vote_weight": np.array(strength * self.vote_weight, np.float32),
+            "voters": counts.row.astype(np.int64),
+            "voted": counts.col.astype(np.int64),
+            "counts": counts.data,
+            "vote_weight": np.array(1 - trust * (1 - strength * self.vote_weight), np.float32),
             "vote_floor": floor.astype(np.float32),
         }
 
-    def _train(self, x: np.ndarray, y: np.ndarray, strength: float, rng: np.random.Generator) -> Tensors:
+    def _train(self, x: np.ndarray, y: np.ndarray, strength: float, trust: float, rng: np.random.Generator) -> Tensors:
         device = resolve_device(self.device)
         generator = torch_generator(rng, device)
         layers = {}
@@ -109,8 +138,11 @@ class RobustEnsemble(Classifier):
             layers[f"weight{i}"] = (weight / math.sqrt(n_in)).requires_grad_()
             layers[f"bias{i}"] = torch.zeros(self.n_members, 1, n_out, device=device, requires_grad=True)
 
-        n_steps = self.n_steps or int(np.clip(8 * math.sqrt(len(x)), 200, 750))
-        simulator = ShiftSimulator(x, y, self.class_balance, strength * self.drift, strength * self.noise, generator)
+        n_steps = self.n_steps or int(np.clip(8 * math.sqrt(len(x)), 200, max(200, 750 * trust)))
+        independent = _INDEPENDENT_NOISE if self.independent_noise is None else self.independent_noise
+        simulator = ShiftSimulator(
+            x, y, self.class_balance, strength * self.drift, strength * self.noise, independent, generator
+        )
 
         def loss() -> torch.Tensor:
             rows, labels = simulator.draw(self.n_members, min(self.batch_size, max(64, len(x))))
@@ -129,7 +161,11 @@ class RobustEnsemble(Classifier):
     def _logits(self, arrays: Tensors, x: torch.Tensor) -> torch.Tensor:
         x = (x - arrays["centre"]) / arrays["scale"]
         closeness = squared_distances(x, arrays["prototypes"]).clamp_(min=1e-4).reciprocal_().pow_(self.vote_power)
-        votes = closeness @ arrays["counts"]
+        if "table" in arrays:
+            votes = closeness @ arrays["table"]
+        else:
+            votes = closeness.new_zeros(len(self.classes_), len(x))
+            votes = votes.index_add_(0, arrays["voted"], closeness.T[arrays["voters"]] * arrays["counts"][:, None]).T
         log_votes = votes.div_(votes.sum(1, keepdim=True) + 1e-37).add_(arrays["vote_floor"]).log_()
         return _networks(arrays, x.expand(len(arrays["weight0"]), -1, -1)).lerp_(
             log_votes, float(arrays["vote_weight"])

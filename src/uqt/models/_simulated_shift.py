@@ -14,11 +14,18 @@ class ShiftSimulator:
     Most rows move a little and a few move far, so a network stays sharp on clean data and learns to doubt the rest.
     """
 
-    #: The noise's covariance is made of these shares of the within-class covariance and of its diagonal.
-    correlated, independent = 0.8, 0.16
+    #: The noise's covariance is this share of the within-class covariance, and an `independent` one of its diagonal.
+    correlated = 0.8
 
     def __init__(
-        self, x: np.ndarray, y: np.ndarray, class_balance: float, drift: float, noise: float, generator: torch.Generator
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        class_balance: float,
+        drift: float,
+        noise: float,
+        independent: float,
+        generator: torch.Generator,
     ) -> None:
         self._generator, self._drift, device = generator, drift, generator.device
         sizes = np.bincount(y)
@@ -29,7 +36,7 @@ class ShiftSimulator:
         self._class_weights = self._sizes.float() ** (1 - class_balance)
 
         covariance = within_class_covariance(x, y)
-        variances, axes = np.linalg.eigh(self.correlated * covariance + self.independent * np.diag(np.diag(covariance)))
+        variances, axes = np.linalg.eigh(self.correlated * covariance + independent * np.diag(np.diag(covariance)))
         shape = torch.tensor((noise * axes * np.sqrt(variances.clip(0))).T, dtype=torch.float32, device=device)
         # Drawing fresh correlated noise at every step would cost as much as the network.
         self._noise = torch.randn(_NOISE_POOL, x.shape[1], generator=generator, device=device) @ shape

@@ -7,7 +7,7 @@ import numpy as np
 from uqt._adata.deployment import read_stages
 from uqt.metrics import accuracy_curve, adp_curve, adp_targets
 from uqt.metrics._adp import area_between
-from uqt.pl._figure import as_list, finish, legend, panel_grid, score_title
+from uqt.pl._figure import Save, as_list, finish, legend, named, panel_grid, score_title
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -32,6 +32,7 @@ def adp(
     min_accepted: int = 50,
     ax: Axes | None = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Figure | Axes | None:
     """Plot accuracy against the uncertainty threshold in development and production, and the area between them.
 
@@ -47,6 +48,8 @@ def adp(
         Axes to draw on, for one panel.
     show
         Whether to show the figure. By default a new figure follows `scanpy.settings.autoshow`.
+    save
+        A file to write it to, such as `"figure.pdf"`.
 
     Returns
     -------
@@ -71,12 +74,12 @@ def adp(
         _draw(panel, dev, prod, curve, min_accepted)
         area, accepted = area_between(curve["target"], curve["accuracy"]), curve["accepted"].mean()
         result = "ADP undefined" if np.isnan(area) else f"ADP {area:.2f}, {accepted:.0%} accepted"
-        panel.set_title(f"{name}\n{result}", parse_math=False)
-        panel.set(xlabel=f"{score_title(uncertainty)} threshold", ylabel="Accuracy of accepted rows")
+        panel.set_title(named(name, stages, result), parse_math=False)
+        panel.set(xlabel=f"{score_title(uncertainty)} threshold", ylabel="Accuracy among the accepted")
     limits = [panel.get_ylim() for panel in axes[0]]
     for panel in axes[0]:
         panel.set_ylim(np.min(limits), np.max(limits))
-    return finish(axes, ax, show)
+    return finish(axes, ax, show, save)
 
 
 def _draw(panel: Axes, dev: Stage, prod: Stage, curve: pd.DataFrame, min_accepted: int) -> None:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from uqt._messages import listing, warn
 from uqt.exceptions import EvaluationWarning
-from uqt.pl._figure import as_list, finish, legend, panel_grid
+from uqt.pl._figure import Save, as_list, finish, legend, line, panel_grid
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -35,11 +35,12 @@ def benchmark(
     x: str = "ece",
     ax: Axes | None = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Figure | Axes | None:
     """Plot each method's accuracy and F1 against its calibration error. The best methods are at the top left.
 
     A point is the mean over splits, and its bars are one standard deviation. A line joins a method's result on the
-    test rows (a circle) to that on the held-out batches (a triangle).
+    test cells (a circle) to that on the held-out batches (a triangle).
 
     Parameters
     ----------
@@ -53,6 +54,8 @@ def benchmark(
         Axes to draw on, for a single `y`.
     show
         Whether to show the figure. By default a new figure follows `scanpy.settings.autoshow`.
+    save
+        A file to write it to, such as `"figure.pdf"`.
 
     Returns
     -------
@@ -85,8 +88,10 @@ def benchmark(
         for setting, marker in SETTING_MARKERS.items()
         if (scored["setting"] == setting).any()
     ]
+    if scored["setting"].nunique() > 1:
+        entries.append((line("grey", ":"), "the same method"))
     legend(axes[0, -1], entries, loc="upper left", bbox_to_anchor=(1.02, 1), handlelength=1, handletextpad=0.8)
-    return finish(axes, ax, show)
+    return finish(axes, ax, show, save)
 
 
 def _scored_rows(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:

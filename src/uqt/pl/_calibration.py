@@ -1,39 +1,43 @@
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
+from uqt._adata.columns import read_groups
 from uqt.metrics import expected_calibration_error, reliability_bins
-from uqt.pl._figure import as_list, finish, legend, panel_grid
+from uqt.pl._figure import Save, as_list, finish, legend, line, named, panel_grid
 from uqt.pl._scored import scored_rows
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    import pandas as pd
     from anndata import AnnData
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-BARS_HEIGHT = 0.25  # of the axes
+BARS_HEIGHT = 0.22  # of the curve's height, in a strip below it
 
 
 def calibration(
     adata: AnnData,
     truth_key: str | None = None,
     *,
-    key: str | Sequence[str] = "uqt",
+    key: str | Sequence[str] | Mapping[str, Sequence[str]] = "uqt",
+    groupby: str | None = None,
     n_bins: int = 15,
     include_unseen: bool = False,
     ax: Axes | None = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Figure | Axes | None:
     """Plot accuracy against confidence, with the count of each bin and the expected calibration error.
 
-    A curve below the diagonal is overconfident. Vertical lines are 95% Wilson intervals, which take rows to be
-    independent. Only rows predicted by a model that was not trained on them are scored.
+    A curve below the diagonal is overconfident. Vertical lines are 95% Wilson intervals, which take cells to be
+    independent. Only cells predicted by a model that was not trained on them are scored.
 
     Parameters
     ----------
@@ -42,15 +46,20 @@ def calibration(
     truth_key
         Column of `obs` with the true labels. By default, the one that the model was fitted on.
     key
-        The `key_added` of the results. Several give a curve each.
+        The `key_added` of the results. Several give a curve each. With a mapping from a name to the keys of several
+        fits, each curve is their mean, in a band of one standard deviation.
+    groupby
+        A column of `obs` with splits or batches, for the mean and the band over those.
     n_bins
         Number of equal bins of confidence.
     include_unseen
-        Count rows of a type that the model lacks as errors, instead of leaving them out.
+        Count cells of a type that the model lacks as errors, instead of leaving them out.
     ax
         Axes to draw on.
     show
         Whether to show the figure. By default a new figure follows `scanpy.settings.autoshow`.
+    save
+        A file to write it to, such as `"figure.pdf"`.
 
     Returns
     -------
@@ -62,23 +71,41 @@ def calibration(
     >>> model = uqt.tl.fit(adata)
     >>> uqt.pl.calibration(adata)
     """
-    scored, note = scored_rows(adata, truth_key, as_list(key, "key"), include_unseen)
-    bins = [reliability_bins(rows["confidence"], rows["correct"], n_bins=n_bins) for rows in scored.values()]
-
-    axes = panel_grid(ax, 1, 1, (5.4, 5.4))
-    panel = axes[0, 0]
-    panel.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
-    entries = []
-    for number, (name, rows) in enumerate(scored.items()):
-        error = expected_calibration_error(rows["confidence"], rows["correct"], n_bins=n_bins)
-        curve = _draw_curve(panel, bins[number].dropna(), f"C{number}")
-        entries.append((curve, f"{name}: ECE {error:.3f}, n = {len(rows):,}"))
-    _draw_counts(panel, bins)
-    legend(panel, entries, loc="upper left", frameon=True, edgecolor="none")
-    panel.set(
-        xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel="Confidence", ylabel="Accuracy", title=f"Calibration{note}"
+    fits = (
+        {name: as_list(keys, "key") for name, keys in key.items()}
+        if isinstance(key, Mapping)
+        else {name: [name] for name in as_list(key, "key")}
     )
-    return finish(axes, ax, show)
+    scored, note = scored_rows(adata, truth_key, [each for keys in fits.values() for each in keys], include_unseen)
+    groups = np.zeros(adata.n_obs) if groupby is None else read_groups(adata, groupby, "groupby").codes
+
+    axes = panel_grid(ax, 1, 1, (5.2, 6.2))
+    panel, entries, counts = axes[0, 0], [], []
+    panel.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
+    for number, (name, keys) in enumerate(fits.items()):
+        splits = [part for each in keys for _, part in scored[each].groupby(groups[scored[each]["row"]])]
+        bins = [reliability_bins(part["confidence"], part["correct"], n_bins=n_bins) for part in splits]
+        errors = [expected_calibration_error(part["confidence"], part["correct"], n_bins=n_bins) for part in splits]
+        if len(splits) == 1:
+            curve, text = _draw_curve(panel, bins[0].dropna(), f"C{number}"), f"n = {len(splits[0]):,}"
+        else:
+            curve, text = _draw_band(panel, bins, f"C{number}"), f"SD {np.std(errors, ddof=1):.3f} over {len(splits)}"
+        entries.append((curve, named(name, fits, f"ECE {np.mean(errors):.3f}, {text}")))
+        counts.append(sum(table["count"].to_numpy() for table in bins))
+    _draw_counts(panel, np.array(counts))
+    legend(
+        panel, [*entries, (line("grey", "--"), "Perfect calibration")], loc="upper left", frameon=True, edgecolor="none"
+    )
+    panel.set(xlim=(-0.02, 1.02), xlabel="Confidence", ylabel="Accuracy", title=f"Calibration{note}")
+    return finish(axes, ax, show, save)
+
+
+def _draw_band(panel: Axes, bins: Sequence[pd.DataFrame], color: str) -> Artist:
+    by_bin = pd.concat(bins).dropna().groupby("lower")
+    mean, spread = by_bin[["confidence", "accuracy"]].mean(), by_bin["accuracy"].std().fillna(0)
+    ends = ((mean["accuracy"] + sign * spread).clip(0, 1) for sign in (-1, 1))
+    panel.fill_between(mean["confidence"], *ends, color=color, alpha=0.2, linewidth=0)
+    return panel.plot(mean["confidence"], mean["accuracy"], color=color, marker="o", markersize=4)[0]
 
 
 def _draw_curve(panel: Axes, bins: pd.DataFrame, color: str) -> Artist:
@@ -92,16 +119,20 @@ def _draw_curve(panel: Axes, bins: pd.DataFrame, color: str) -> Artist:
     return panel.plot(bins["confidence"], bins["accuracy"], color=color, marker="o", markersize=4)[0]
 
 
-def _draw_counts(panel: Axes, bins: Sequence[pd.DataFrame]) -> None:
-    """Draw the counts as labelled bars along the bottom, side by side for several methods."""
-    tallest = max(table["count"].max() for table in bins)
-    width = 1 / len(bins[0]) / len(bins)
-    for number, table in enumerate(bins):
-        filled = table.dropna()
-        left, heights = filled["lower"] + number * width, filled["count"] / tallest * BARS_HEIGHT
-        bars = panel.bar(left, heights, width, align="edge", color=f"C{number}", alpha=0.3, linewidth=0)
-        if width >= 1 / 50:  # narrower bars have no room for a number
-            panel.bar_label(bars, [f"{count:,}" for count in filled["count"]], fontsize=7, rotation=90, padding=2)
-    scale = panel.secondary_yaxis("right")
-    scale.set_ticks([0, BARS_HEIGHT], ["0", f"{tallest:,}"])
-    scale.set_ylabel("Count in bin", loc="bottom")
+def _draw_counts(panel: Axes, counts: np.ndarray) -> None:
+    """Draw curves x bins as labelled bars, side by side, in a strip below the curves."""
+    width, bottom, room = 1 / counts.size, -0.04 - BARS_HEIGHT, 0.55 if counts.size <= 50 else 0.95
+    for number, row in enumerate(counts):
+        left, heights = (
+            np.flatnonzero(row) / len(row) + number * width,
+            row[row > 0] / counts.max() * BARS_HEIGHT * room,
+        )
+        bars = panel.bar(left, heights, width, bottom, align="edge", color=f"C{number}", alpha=0.4, linewidth=0)
+        if counts.size <= 50:  # narrower bars have no room for a number
+            panel.bar_label(bars, [f"{count:,}" for count in row[row > 0]], fontsize=7, rotation=90, padding=2)
+    panel.axhspan(bottom, -0.03, color="#f2f2f2", zorder=0)
+    panel.set_yticks(
+        [bottom + BARS_HEIGHT / 2, *np.linspace(0, 1, 6)],
+        ["Count\nin bin", *(f"{y:.1f}" for y in np.linspace(0, 1, 6))],
+    )
+    panel.set_ylim(bottom, 1.02)

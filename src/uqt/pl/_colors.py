@@ -20,23 +20,27 @@ STATUS_COLORS = {"confident": "#56b4e9", "ambiguous": "#e69f00", "novel": "#0000
 MISSING_COLOR = "#d9d9d9"
 
 
-def label_colors(adata: AnnData, keys: Sequence[str], palette: Mapping[str, ColorType] | None) -> dict[str, str]:
-    """Colour each label by `palette`, else as scanpy has coloured that name, else with a colour not yet taken."""
+def category_colors(
+    adata: AnnData, columns: Sequence[pd.Series], keys: Sequence[str], palette: Mapping[str, ColorType] | None
+) -> dict[str, str]:
+    """Colour each category by `palette`, else as scanpy has coloured that name, else with a colour not yet taken."""
     from matplotlib.colors import to_hex
 
-    labels = [get.result(adata, "label", key).astype("category") for key in keys]
-    names = list(dict.fromkeys(str(name) for column in labels for name in column.cat.categories))
-    known: dict[str, ColorType] = {}
-    for column in [*(column.name for column in labels), *(get.labels_key(adata, key) for key in keys)]:
-        known |= _stored_colors(adata, column)
+    names = list(dict.fromkeys(str(name) for column in columns for name in column.astype("category").cat.categories))
+    known: dict[str, ColorType] = {"novel": STATUS_COLORS["novel"], "ambiguous": "#8c8c8c"}
+    if str(columns[0].name).endswith("_status"):
+        known |= STATUS_COLORS
+    for column in [*(column.name for column in columns), *(get.labels_key(adata, key) for key in keys)]:
+        known |= stored_colors(adata, column)
     known |= {str(name): color for name, color in (palette or {}).items()}
     chosen = {name: to_hex(known[name]) for name in names if name in known}
-    defaults = [to_hex(color) for color in _default_palette(len(names))]
+    defaults = [to_hex(color) for color in default_palette(len(names))]
     spare = cycle([color for color in defaults if color not in chosen.values()] or defaults)
     return {name: chosen.get(name) or next(spare) for name in names}
 
 
-def _stored_colors(adata: AnnData, column: str | None) -> dict[str, ColorType]:
+def stored_colors(adata: AnnData, column: str | None) -> dict[str, ColorType]:
+    """The colours that `uns` holds for a column's categories."""
     if column not in adata.obs or not isinstance(adata.obs[column].dtype, pd.CategoricalDtype):
         return {}
     names, colors = adata.obs[column].cat.categories, adata.uns.get(f"{column}_colors", ())
@@ -44,7 +48,8 @@ def _stored_colors(adata: AnnData, column: str | None) -> dict[str, ColorType]:
     return dict(zip(map(str, names), colors, strict=True)) if len(colors) == len(names) else {}
 
 
-def _default_palette(n_colors: int) -> Sequence[str]:
+def default_palette(n_colors: int) -> Sequence[str]:
+    """Scanpy's colours for so many categories."""
     from scanpy.plotting import palettes
 
     return palettes.default_20 if n_colors <= 20 else palettes.default_102

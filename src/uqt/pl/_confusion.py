@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from uqt import get
-from uqt.pl._figure import as_list, finish, panel_grid
+from uqt.pl._figure import Save, as_list, finish, named, panel_grid
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 WITHHELD = ("ambiguous", "novel")
+MOST_TYPES = 100
 MOST_WITH_COUNTS = 24  # columns; more leave no room for numbers
 
 
@@ -29,10 +30,11 @@ def confusion(
     cmap: str | Colormap = "Blues",
     ax: Axes | None = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Figure | Axes | None:
     """Plot which labels each true type was given, coloured by their share of that type.
 
-    Types that the model lacks come last, below a line. Small tables show counts.
+    Types that the model lacks come last, below a line. Small tables show counts, and large ones the 100 largest types.
 
     Parameters
     ----------
@@ -43,13 +45,15 @@ def confusion(
     key
         The `key_added` of the results. Several give a panel each.
     by_status
-        Move ambiguous and novel rows to two last columns, so that the rest shows only confident labels.
+        Move ambiguous and novel cells to two last columns, so that the rest shows only confident labels.
     cmap
         Colour map of the shares.
     ax
         Axes to draw on, for one panel.
     show
         Whether to show the figure. By default a new figure follows `scanpy.settings.autoshow`.
+    save
+        A file to write it to, such as `"figure.pdf"`.
 
     Returns
     -------
@@ -80,19 +84,23 @@ def confusion(
             for row, column in np.argwhere(counts):
                 color = "white" if np.mean(cmap(shares[row, column])[:3]) < 0.5 else "black"
                 panel.text(column, row, counts[row, column], ha="center", va="center", fontsize=7, color=color)
-        if n_unseen := rows["truth"][~rows["seen"]].nunique():
+        if n_unseen := table.index.isin(rows["truth"][~rows["seen"]]).sum():
             panel.axhline(len(table) - n_unseen - 0.5, color="black", linewidth=0.8)
         if by_status:
             panel.axvline(table.shape[1] - len(WITHHELD) - 0.5, color="black", linewidth=0.8)
         panel.set(xlabel="Label", ylabel="True type (unseen below the line)" if n_unseen else "True type")
-        panel.set_title(name, parse_math=False)
+        cut = f" (the {MOST_TYPES} largest)" if rows["truth"].nunique() > MOST_TYPES else ""
+        panel.set_title(named(name, outcomes, f"Labels of each true type{cut}"), parse_math=False)
         panel.grid(False)
     panel.figure.colorbar(image, ax=panel, label="Share of the true type", shrink=0.6)
-    return finish(axes, ax, show)
+    return finish(axes, ax, show, save)
 
 
 def _counts(rows: pd.DataFrame, by_status: bool) -> pd.DataFrame:
     """True types x labels, ordered so that right labels lie on the diagonal."""
+    rows = rows[rows["truth"].isin(rows["truth"].value_counts().index[:MOST_TYPES])]
+    strays = rows["label"][~rows["label"].isin(rows["truth"])].value_counts().index[MOST_TYPES // 4 :]
+    rows = rows.assign(label=rows["label"].mask(rows["label"].isin(strays), "(other)"))
     seen, unseen = (sorted(set(rows["truth"][rows["seen"] == wanted])) for wanted in (True, False))
     labelled = rows[rows["status"] == "confident"] if by_status else rows
     labels = [*seen, *sorted(set(labelled["label"]) - set(seen))]

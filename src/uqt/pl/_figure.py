@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from uqt._files import replacing
+
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Collection, Sequence
 
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
@@ -15,6 +19,8 @@ if TYPE_CHECKING:
     from matplotlib.legend import Legend
     from matplotlib.typing import ColorType
     from numpy.typing import NDArray
+
+Save = str | os.PathLike[str] | None
 
 
 def as_list(names: str | Sequence[str], argument: str) -> list[str]:
@@ -35,6 +41,18 @@ def panel_grid(ax: Axes | None, n_rows: int, n_columns: int, size: tuple[float, 
     if n_rows * n_columns > 1:
         raise ValueError(f"ax holds one panel, but this plot has {n_rows * n_columns}. Ask for one, or leave ax out.")
     return np.array([[ax]])
+
+
+def named(key: str, keys: Collection[str], text: str) -> str:
+    """Say whose result a text describes, if there are several."""
+    return f"{key}: {text}" if len(keys) > 1 else text
+
+
+def line(color: ColorType, style: Any = "-") -> Artist:
+    """Return a legend handle for lines."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], color=color, linestyle=style, linewidth=1)
 
 
 def dot(color: ColorType) -> Artist:
@@ -60,10 +78,19 @@ def inches(artist: Artist) -> NDArray[np.float64]:
     return np.divide(artist.get_window_extent().size, artist.figure.dpi)
 
 
-def finish(axes: NDArray[np.object_], ax: Axes | None, show: bool | None) -> Figure | Axes | None:
-    """Show the plot, or return the caller's axes or the new figure."""
+def finish(axes: NDArray[np.object_], ax: Axes | None, show: bool | None, save: Save) -> Figure | Axes | None:
+    """Save the plot if asked to. Then show it, or return the caller's axes or the new figure."""
     import matplotlib.pyplot as plt
 
+    if save is not None:
+        figure = axes[0, 0].figure.figure
+        if (
+            not isinstance(save, str | os.PathLike)
+            or Path(save).suffix[1:].lower() not in figure.canvas.get_supported_filetypes()
+        ):
+            raise ValueError(f"save={save!r} must be the name of a file, with an ending such as .png, .pdf or .svg.")
+        with replacing(save) as scratch:
+            figure.savefig(scratch, dpi=200, bbox_inches="tight")
     if show is None and ax is None:
         import scanpy as sc
 

@@ -23,7 +23,7 @@ def coordinates(adata: AnnData, basis: str) -> NDArray[np.float64]:
         raise ValueError(f"adata.obsm[{name!r}] has shape {embedding.shape}. Choose a basis with two columns or more.")
     points = np.asarray(getattr(embedding, "iloc", embedding)[:, :2], dtype=float)
     if not np.isfinite(points).all(axis=1).any():
-        raise ValueError(f"No row has finite coordinates in adata.obsm[{name!r}]. Compute it again.")
+        raise ValueError(f"No cell has finite coordinates in adata.obsm[{name!r}]. Compute it again.")
     return points
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uqt import get
-from uqt.pl._figure import finish, panel_grid
+from uqt.pl._figure import Save, finish, panel_grid
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -26,8 +26,9 @@ def populations(
     cmap: str | Colormap = "Blues",
     ax: Axes | None = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Figure | Axes | None:
-    """Plot where each novel population comes from, coloured by the share of its rows.
+    """Plot where each novel population comes from, coloured by the share of its cells.
 
     A filled row is a population that all samples have, and a single square one that is confined to a sample.
 
@@ -36,7 +37,7 @@ def populations(
     adata
         An object on which :func:`uqt.tl.novel_populations` was run.
     by
-        `"sample"` or `"condition"`. By default samples if they are known, and otherwise one column for all rows.
+        `"sample"` or `"condition"`. By default samples if they are known, and otherwise one column for all cells.
     key
         The `key_added` of the results.
     n_populations
@@ -47,6 +48,8 @@ def populations(
         Axes to draw on.
     show
         Whether to show the figure. By default a new figure follows `scanpy.settings.autoshow`.
+    save
+        A file to write it to, such as `"figure.pdf"`.
 
     Returns
     -------
@@ -63,16 +66,16 @@ def populations(
         raise ValueError(f"n_populations={n_populations!r} must be 1 or more.")
     table, cmap = get.populations(adata, key).head(n_populations), colormaps.get_cmap(cmap)
     if by is None and table["n_samples"].isna().all():
-        counts = table[["n"]].set_axis(["all rows"], axis=1)
+        counts = table[["n"]].set_axis(["all cells"], axis=1)
     else:
         counts = get.populations(adata, key, by=by or "sample").head(n_populations)
     if table.empty:
         axes = panel_grid(ax, 1, 1, (4, 1))
         axes[0, 0].text(0.5, 0.5, "No population is unlike the reference", ha="center", va="center")
         axes[0, 0].set_axis_off()
-        return finish(axes, ax, show)
+        return finish(axes, ax, show, save)
 
-    names = [f"{row.Index}\n{row.n:,} rows, {row.share_novel:.0%} novel" for row in table.itertuples()]
+    names = [f"{row.Index}\n{row.n:,} cells, {row.share_novel:.0%} novel" for row in table.itertuples()]
     notes = [
         ("" if row.pattern == "unknown" else f"{row.pattern}, ") + f"q = {row.qvalue:.1g}\nnear {row.nearest}"
         for row in table.itertuples()
@@ -95,4 +98,4 @@ def populations(
     panel.set_xlabel((counts.columns.name or "").capitalize())
     panel.grid(False)
     panel.figure.colorbar(image, ax=panel, label="Share of the population", location="top")
-    return finish(axes, ax, show)
+    return finish(axes, ax, show, save)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from uqt._adata.scores import require_score
 from uqt.metrics import retention_auc, retention_curve
-from uqt.pl._figure import as_list, finish, legend, panel_grid, score_title
+from uqt.pl._figure import Save, as_list, finish, legend, line, named, panel_grid, score_title
 from uqt.pl._scored import scored_rows
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def retention(
     include_unseen: bool = False,
     ax: Axes | None = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Figure | Axes | None:
     """Plot micro F1 as the most uncertain predictions are replaced by the truth, with the area under it.
 
@@ -38,13 +39,15 @@ def retention(
     key
         The `key_added` of the results. Several give a curve each.
     uncertainty
-        What ranks the rows: `"predictive"`, `"model"`, `"data"`, `"confidence"` or `"novelty"`.
+        What ranks the cells: `"predictive"`, `"model"`, `"data"`, `"confidence"` or `"novelty"`.
     include_unseen
-        Count rows of a type that the model lacks as errors, instead of leaving them out.
+        Count cells of a type that the model lacks as errors, instead of leaving them out.
     ax
         Axes to draw on, for one panel.
     show
         Whether to show the figure. By default a new figure follows `scanpy.settings.autoshow`.
+    save
+        A file to write it to, such as `"figure.pdf"`.
 
     Returns
     -------
@@ -61,10 +64,10 @@ def retention(
     panel, entries = axes[0, 0], []
     for number, (name, arrays) in enumerate(ranked.items()):
         curve = retention_curve(*arrays)
-        line = panel.plot(curve["retained"], curve["f1"], color=f"C{number}")[0]
+        drawn = panel.plot(curve["retained"], curve["f1"], color=f"C{number}")[0]
         panel.plot([0, 1], [1, curve["f1"].iloc[-1]], color=f"C{number}", linestyle=":", linewidth=1)
-        entries.append((line, f"{name}: F1-AUC {retention_auc(*arrays):.4f}, n = {len(arrays[0]):,}"))
-    legend(panel, entries, loc="lower left")
+        entries.append((drawn, named(name, ranked, f"F1-AUC {retention_auc(*arrays):.4f}, n = {len(arrays[0]):,}")))
+    legend(panel, [*entries, (line("grey", ":"), "In random order")], loc="lower left")
     xlabel = f"Share retained, lowest {score_title(uncertainty).lower()} first"
     panel.set(xlim=(0, 1), xlabel=xlabel, ylabel="Micro F1", title=f"Retention{note}")
-    return finish(axes, ax, show)
+    return finish(axes, ax, show, save)

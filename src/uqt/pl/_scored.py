@@ -17,7 +17,7 @@ def scored_rows(
     for name, rows in scored.items():
         if rows.empty:
             raise ValueError(
-                f"No row annotated under {name!r} has a true label among the model's classes. "
+                f"No cell annotated under {name!r} has a true label among the model's classes. "
                 "Give a truth_key whose labels are spelled as the reference's."
             )
     if all(rows["seen"].all() for rows in outcomes.values()):

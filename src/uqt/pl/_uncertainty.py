@@ -8,8 +8,10 @@ import pandas as pd
 from uqt import get
 from uqt._adata.columns import read_groups
 from uqt._adata.scores import read_score, score_result
+from uqt._messages import warn
+from uqt.exceptions import EvaluationWarning
 from uqt.metrics import unseen_scores
-from uqt.pl._figure import as_list, dot, finish, legend, panel_grid, score_title
+from uqt.pl._figure import Save, as_list, dot, finish, legend, panel_grid, score_title
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
 
 SEEN_COLORS = {True: "#56b4e9", False: "#d55e00"}
 MOST_AS_POINTS = 30  # rows in a box
-MOST_GROUPS = 300
+MOST_GROUPS = 150
 
 
 def uncertainty(
@@ -32,18 +34,19 @@ def uncertainty(
     uncertainty: str | Sequence[str] = ("predictive", "model", "data", "novelty"),
     ax: Axes | None = None,
     show: bool | None = None,
+    save: Save = None,
 ) -> Figure | Axes | None:
     """Plot the distribution of each uncertainty by group, and of seen against unseen types.
 
-    Boxes span the quartiles and whiskers the 5th to 95th percentile. Up to 30 rows are also drawn as points.
+    Boxes span the quartiles and whiskers the 5th to 95th percentile. Up to 30 cells are also drawn as points.
 
     Parameters
     ----------
     adata
         Annotated by :func:`uqt.tl.fit` or :func:`uqt.tl.predict`.
     truth_key
-        Column of `obs` with the true labels. If given, unseen types get boxes of their own, and only rows with a true
-        label that the model was not trained on are drawn. Otherwise all annotated rows are.
+        Column of `obs` with the true labels. If given, unseen types get boxes of their own, and only cells with a true
+        label that the model was not trained on are drawn. Otherwise all annotated cells are.
     groupby
         A column of `obs`. By default the true type if `truth_key` is given, and otherwise the predicted label.
     key
@@ -54,6 +57,8 @@ def uncertainty(
         Axes to draw on, for one panel.
     show
         Whether to show the figure. By default a new figure follows `scanpy.settings.autoshow`.
+    save
+        A file to write it to, such as `"figure.pdf"`.
 
     Returns
     -------
@@ -83,7 +88,7 @@ def uncertainty(
     if not all(rows["seen"].all() for rows in tables.values()):
         entries = [(dot(SEEN_COLORS[True]), "Seen"), (dot(SEEN_COLORS[False]), "Unseen")]
         legend(axes[0, -1], entries, loc="upper left", bbox_to_anchor=(1, 1))
-    return finish(axes, ax, show)
+    return finish(axes, ax, show, save)
 
 
 def _rows(adata: AnnData, truth_key: str | None, groupby: str | None, key: str, scores: Sequence[str]) -> pd.DataFrame:
@@ -97,15 +102,14 @@ def _rows(adata: AnnData, truth_key: str | None, groupby: str | None, key: str, 
         seen_first = rows[["seen", "truth"]].drop_duplicates().sort_values(["seen", "truth"], ascending=[False, True])
         groups = pd.Categorical(rows["truth"], seen_first["truth"])
     if rows.empty:
-        raise ValueError(f"No row here has a result under {key!r}. Annotate them with uqt.tl.predict.")
+        raise ValueError(f"No cell here has a result under {key!r}. Annotate them with uqt.tl.predict.")
     if groupby is not None:
         groups = read_groups(adata, groupby, "groupby")[rows["row"].to_numpy()]
+    if len(sizes := groups.value_counts().loc[lambda sizes: sizes > 0]) > MOST_GROUPS:
+        warn(EvaluationWarning, f"The plot shows only the {MOST_GROUPS} largest of {len(sizes):,} groups.")
+        shown = groups.isin(sizes.nlargest(MOST_GROUPS).index)
+        rows, groups = rows[shown].reset_index(drop=True), groups[shown]
     groups = groups.remove_unused_categories()
-    if len(groups.categories) > MOST_GROUPS:
-        raise ValueError(
-            f"{len(groups.categories):,} groups do not fit in one plot; the limit is {MOST_GROUPS}. "
-            "Pass a coarser groupby, or subset the object."
-        )
     return rows.assign(group=groups)
 
 
@@ -114,7 +118,7 @@ def _draw(panel: Axes, rows: pd.DataFrame, score: str) -> None:
 
     values = pd.Series(read_score(rows, score))
     if values.isna().any():
-        panel.text(0.5, 0.5, "Not available:\nthe method has one sample", ha="center", transform=panel.transAxes)
+        panel.text(0.5, 0.5, "Not available:\nthe method has one draw", ha="center", transform=panel.transAxes)
         panel.set_xticks([])
         return
     boxes = dict(iter(values.groupby([rows["group"].cat.codes.to_numpy(), rows["seen"].to_numpy()])))

@@ -10,6 +10,9 @@ from uqt.tl._label_clusters import label_clusters
 from uqt.tl._map_query import map_query
 from uqt.tl._populations import novel_populations
 from uqt.tl._predict import predict
+from uqt.tl._proportions import proportions
+from uqt.tl._suggest import suggest
+from uqt.tl._update import update
 
 __all__ = [
     "adp",
@@ -22,4 +25,7 @@ __all__ = [
     "map_query",
     "novel_populations",
     "predict",
+    "proportions",
+    "suggest",
+    "update",
 ]

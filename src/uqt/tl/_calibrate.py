@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from uqt._adata.columns import check_anndata, read_batches
 from uqt._adata.features import Genes, read_query
-from uqt._adata.labels import UNLABELED, Unlabeled, class_positions
+from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, warn_unless_random
 from uqt._adata.trees import read_levels
 from uqt._load import as_annotator
 from uqt._messages import listing, logger, progress_bar
@@ -89,6 +89,7 @@ def calibrate(
             f"and a few hundred to be useful. The labels are {listing(labels.categories, 8)}, and the model's classes "
             f"{listing(model.classes_, 8)}. Label more cells, or rename the labels."
         )
+    warn_unless_random(query, labels.notna(), "the guarantee")
     logger.info("Calibrating on %d labelled cells.", n_usable)
     if (unknown := labels.notna() & (y < 0)).any():
         logger.warning(

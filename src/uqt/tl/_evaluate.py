@@ -1,22 +1,33 @@
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from uqt import get, metrics
 from uqt._adata.columns import read_groups
+from uqt._adata.labels import spelling
 from uqt._adata.outcomes import truth_level
 from uqt._adata.scores import SCORE_RESULTS, read_score
-from uqt._messages import logger
+from uqt._messages import listing, logger, warn
+from uqt.exceptions import EvaluationWarning
 
 COLUMNS = (
     *("n", "n_unseen", "accuracy", "balanced_accuracy", "macro_f1", "weighted_f1", "nll", "brier", "ece", "f1_auc"),
     *("coverage", "set_size", "accepted", "accepted_error", "accuracy_with_unseen", "unseen_share", "unseen_accepted"),
     *(f"{metric}_{score}" for score in SCORE_RESULTS for metric in ("aupr", "auroc", "wasserstein")),
+    "f1_auc_with_unseen",
 )
 
 
 def evaluate(
-    adata: AnnData, truth_key: str | None = None, *, key: str = "uqt", groupby: str | None = None
+    adata: AnnData,
+    truth_key: str | None = None,
+    *,
+    key: str = "uqt",
+    groupby: str | None = None,
+    label_map: Mapping[Any, Any] | None = None,
 ) -> pd.DataFrame:
     """Score the labels and their uncertainty against the truth.
 
@@ -32,6 +43,9 @@ def evaluate(
         The `key_added` of the results.
     groupby
         A column of `obs`. `"uqt_split"` parts a reference's held-out rows from a query in the same object.
+    label_map
+        The model's name for each true label that is named otherwise, as in `{"NK cells": "NK"}`. `None` for a label
+        leaves its cells out.
 
     Returns
     -------
@@ -44,8 +58,9 @@ def evaluate(
     `coverage`, `set_size`, `accepted`, `accepted_error`
         Over rows of seen types: how often the set holds the truth, its mean size, the share `confident`, and the
         error among those.
-    `accuracy_with_unseen`, `unseen_accepted`
-        Accuracy with unseen types as errors, and the share of their rows that is `confident`.
+    `accuracy_with_unseen`, `f1_auc_with_unseen`, `unseen_accepted`
+        Two of those with unseen types as errors, as in MacDonald et al., and the share of their cells that is
+        `confident`.
     `aupr_<score>`, `auroc_<score>`, `wasserstein_<score>`
         How well `predictive`, `model`, `data`, `confidence` (as 1 - confidence) and `novelty` find unseen types.
 
@@ -55,7 +70,8 @@ def evaluate(
     >>> model = uqt.tl.fit(adata)
     >>> uqt.tl.evaluate(adata)[["accuracy", "ece", "coverage"]]
     """
-    rows = get.outcomes(adata, truth_key, key)
+    rows = get.outcomes(adata, truth_key, key, label_map=label_map)
+    _warn_of_other_names(rows)
     if groupby is None:
         groups = {"all": rows}
     else:
@@ -63,6 +79,27 @@ def evaluate(
     matrices = _matrices(adata, key, truth_level(adata, truth_key, key))
     scores = [_score_all(group) | _score_seen(group[group["seen"]], *matrices) for group in groups.values()]
     return pd.DataFrame(scores, index=pd.Index(list(groups), name=groupby), columns=list(COLUMNS))
+
+
+def _warn_of_other_names(rows: pd.DataFrame) -> None:
+    """Point out "unseen" types that are more likely known ones under another name."""
+    guesses = {}
+    for truth, own in rows[~rows["seen"]].groupby("truth"):
+        label = own["label"].mode()[0]
+        # The label is no cell's truth, yet the model gives it to these cells, and is sure of it.
+        is_stand_in = (rows["truth"] != label).all() and (
+            (own["label"] == label) & (own["status"] != "novel")
+        ).mean() > 0.7
+        if is_stand_in or spelling(truth) == spelling(label):
+            guesses[truth] = label
+    if not rows["seen"].any():
+        guesses = rows.groupby("truth")["label"].agg(lambda labels: labels.mode()[0]).to_dict()
+    if guesses:
+        warn(
+            EvaluationWarning,
+            f"The true labels {listing(guesses, 8)} are not among the model's, and count as "
+            f"unseen types. If they are its types under other names, translate them, as in label_map={guesses}.",
+        )
 
 
 def _matrices(adata: AnnData, key: str, level: str | None) -> list[pd.DataFrame | None]:
@@ -84,6 +121,7 @@ def _score_all(rows: pd.DataFrame) -> dict[str, float]:
         "n_unseen": unseen.sum(),
         "unseen_share": unseen.mean(),
         "accuracy_with_unseen": rows["correct"].mean(),
+        "f1_auc_with_unseen": metrics.retention_auc(rows["predictive_uncertainty"], rows["correct"]),
         "unseen_accepted": (rows["status"][unseen] == "confident").mean(),
     }
     for name in SCORE_RESULTS:
@@ -112,4 +150,4 @@ def _score_seen(rows: pd.DataFrame, proba: pd.DataFrame | None, sets: pd.DataFra
 
 def _truth_and_values(rows: pd.DataFrame, matrix: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """The column of each row's true class, and those rows of the matrix."""
-    return matrix.columns.astype(str).get_indexer(rows["truth"]), matrix.to_numpy()[rows["row"].to_numpy()]
+    return matrix.columns.astype(str).str.strip().get_indexer(rows["truth"]), matrix.to_numpy()[rows["row"].to_numpy()]

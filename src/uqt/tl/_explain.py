@@ -1,19 +1,23 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from uqt._adata import slots
-from uqt._adata.columns import MISSING_GROUP, check_anndata, check_count, read_groups
-from uqt._adata.features import Genes, read_query
+from uqt._adata.columns import MISSING_GROUP, check_anndata, read_groups
+from uqt._adata.features import Genes, find_query_features, with_query_genes
+from uqt._adata.gene_record import gene_record, read_profiles, read_sample_genes
 from uqt._adata.labels import class_positions
 from uqt._features.matrix import spread_out
+from uqt._features.type_genes import TypeGenes
 from uqt._load import as_annotator
 from uqt._uncertainty.geometry import members
+from uqt.metrics._checks import check_count
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -73,29 +77,30 @@ class Explanation(NamedTuple):
 
 
 def explanation(
-    query: AnnData, model: Annotator | str | os.PathLike[str], groupby: str | None, n_genes: int, key: str, genes: Genes
+    query: AnnData,
+    model: Annotator | str | os.PathLike[str] | None,
+    groupby: str | None,
+    n_genes: int,
+    key: str,
+    genes: Genes,
 ) -> Explanation:
-    """See :func:`explain`."""
-    from uqt._annotator.explain import TypeGenes
-    from uqt._annotator.predict import Predictor
-
+    """See :func:`explain`. Without a model, go by what the results recorded of theirs."""
     check_anndata(query)
     check_count(n_genes, "n_genes")
-    model = as_annotator(model)
-    label, runner_up, novel = _calls(query, model, key)
+    slots.read_result(query, key, "label")
+    if model is None:
+        record = slots.read_record(query, key)
+    else:
+        model = as_annotator(model)
+        places = {name: value for name, value in slots.find_record(query, key).items() if name in ("use_rep", "layer")}
+        record = {"reference": model.origin, "classes": model.tree.paths[-1], **places, **gene_record(model)}
+    classes = slots.texts(record["classes"])
+    label, runner_up, novel = _calls(query, classes, key)
     groups = _groups(query, slots.slot(key, "label") if groupby == "uqt_label" else groupby, label >= 0)
-    record = slots.find_record(query, key)
-    matrix = read_query(query, model, record.get("use_rep"), record.get("layer"), genes)
     everyone = spread_out(np.flatnonzero(label >= 0), _CELLS_FOR_SHIFT)
-    matrix = matrix.fetched(np.unique(np.concatenate([everyone, *groups.values()])))
-    if (types := TypeGenes.of(Predictor.of(model, matrix, "cpu"), matrix)) is None:
-        raise ValueError(
-            "The model knows no genes, only an embedding. Fit it on a reference that has its genes in X, raw or a layer."
-            if model.profiles is None
-            else "The query lacks the model's genes. Put its counts in X or a layer, and name that with genes=."
-        )
+    types = _type_genes(query, record, genes, np.unique(np.concatenate([everyone, *groups.values()])))
 
-    shift, classes = types.shift(types.read(everyone), label[everyone]), [str(name) for name in model.classes_]
+    shift = types.shift(types.read(everyone), label[everyone])
     rows = []
     for name, cells in groups.items():
         found, own = types.read(cells).mean(0), int(np.bincount(label[cells]).argmax())
@@ -116,15 +121,30 @@ def explanation(
         pd.DataFrame([x.mean(0) for x in values.values()], list(values), names),
         pd.DataFrame([(x > 0).mean(0) for x in values.values()], list(values), names),
         pd.DataFrame(types.mean[against][:, shown], np.array(classes)[against], names),
-        model.features.unit,
+        "sample" if "sample_genes" in record else "cell",
     )
 
 
-def _calls(query: AnnData, model: Annotator, key: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _type_genes(query: AnnData, record: Mapping[str, Any], genes: Genes, cells: np.ndarray) -> TypeGenes:
+    profiles, of_samples = read_profiles(record), read_sample_genes(record)
+    if profiles is None and of_samples is None:
+        raise ValueError(
+            "The model knows no genes, only an embedding. Fit it on a reference with its genes in X, raw or a layer."
+        )
+    matrix = find_query_features(query, record.get("use_rep"), record.get("layer"), record["reference"])
+    if of_samples is not None:
+        return TypeGenes.from_features(*of_samples, matrix.fetched(cells))
+    if profiles is None or (view := with_query_genes(query, matrix, profiles, genes).gene_view) is None:
+        raise ValueError(
+            "The query lacks the model's genes. Put its counts in X or a layer, and name that with genes=."
+        )
+    return TypeGenes.from_profiles(profiles, view.fetched(cells))
+
+
+def _calls(query: AnnData, classes: list[str], key: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each cell's label and runner-up among the model's classes, and whether it is novel or in a novel group."""
     label, runner_up = (
-        class_positions(pd.Categorical(slots.read_result(query, key, name)), model.classes_)
-        for name in ("label", "runner_up")
+        class_positions(pd.Categorical(slots.read_result(query, key, name)), classes) for name in ("label", "runner_up")
     )
     if (label < 0).all():
         raise ValueError(f"The labels under key={key!r} are not this model's. Run uqt.tl.predict with it first.")

@@ -140,7 +140,7 @@ def fit(
     from uqt._annotator.fit import Trainer
     from uqt._annotator.run import Options
     from uqt._compute import resolve_device
-    from uqt.models._choosing import make_classifier
+    from uqt.models._choosing import make_classifier, with_defaults
 
     check_writable(
         adata, key_added, *np.ravel(np.array(labels_key, object)), batch_key, use_rep, writes=[*ALWAYS_WRITTEN, "split"]
@@ -176,21 +176,24 @@ def fit(
             f"{matrix.place} holds z-scores, which depend on the cohort: a query scaled by itself is labelled wrongly "
             "unless it has the reference's mix of types. Fit on counts or log values if you have them.",
         )
-    preprocessor, normals = FEATURES[kind].configured(n_top_genes=n_top_genes).suited_to(matrix), None
+    preprocessor, normals = (
+        FEATURES[kind].configured(n_top_genes=n_top_genes).suited_to(matrix, background is not None),
+        None,
+    )
     if background is not None:
         normals = read_background(adata, background, background_key, batch_key, matrix.layer, preprocessor)
     elif background_key is not None:
         raise ValueError("background_key names a column of the normal tissues. Pass those as background.")
     elif preprocessor.unit == "sample" and not origin.get("scaled"):
         logger.info(
-            "Without background=, the model cannot tell normal tissue from tumour, and a biopsy that is mostly liver or "
-            "lung may be called that organ's cancer with confidence."
+            "Without background=, the model cannot tell normal tissue from tumour, and a biopsy that is mostly liver "
+            "or lung may be called that organ's cancer with confidence."
         )
     trainer = Trainer(
         features=preprocessor,
         background=normals,
         umap=reference_umap(adata),
-        classifier=classifier,
+        classifier=with_defaults(classifier, preprocessor.method_defaults),
         tree=tree,
         origin=origin,
         calibrated=calibration is not None,
@@ -205,8 +208,8 @@ def fit(
         model, annotation = trainer.fit(matrix, y, *batches, generator)
     if model.host is not None and (figures := model.host.held_out):
         logger.info(
-            "In held-out simulated biopsies, purity was off by %.2f on average and the host was right in %.0f%%; %.0f%% "
-            "of normal tissues were recognised.",
+            "In held-out simulated biopsies, purity was off by %.2f on average and the host was right in %.0f%%; "
+            "%.0f%% of normal tissues were recognised.",
             figures["purity_error"],
             100 * figures["host_accuracy"],
             100 * figures["normal_recall"],

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from uqt._adata.provenance import mark_as_mapped
+from uqt._adata.columns import check_anndata
+from uqt._adata.provenance import mapped_keys, mark_as_mapped
 from uqt._messages import logger
 from uqt._settings import settings
 
@@ -17,6 +18,7 @@ def map_query(
     batch_key: str | None = None,
     layer: str | None = None,
     max_epochs: int | None = None,
+    key_added: str | None = None,
     rng: int | np.random.Generator | None = 0,
     device: str | None = None,
     progress: bool | None = None,
@@ -42,6 +44,8 @@ def map_query(
         Layer with the counts. By default, the layer that the model was set up with; without that, `X`.
     max_epochs
         Training stops earlier once the loss settles. By default, scvi-tools' rule: 400, and fewer above 20,000 cells.
+    key_added
+        The key of `obsm` to write. By default `"X_scVI"` or `"X_scANVI"`. One that uqt did not write is not replaced.
     rng
         Seed or generator.
     device
@@ -53,7 +57,7 @@ def map_query(
     -------
     Nothing. Writes these slots, and no others:
 
-    `obsm["X_scVI"]` or `obsm["X_scANVI"]`
+    `obsm[key_added]`
         The cells' latent means, where :func:`uqt.tl.predict` finds them.
     `uns["uqt_map_query"]`
         That key (`use_rep`), `n_genes` of the model, its `missing_genes`, `n_batches`, and the `n_epochs` trained.
@@ -63,6 +67,7 @@ def map_query(
     >>> uqt.tl.map_query(query, "reference_scanvi/", batch_key="sample")
     >>> uqt.tl.predict(query, model, batch_key="sample")
     """
+    check_anndata(query)
     if find_spec("scvi") is None:
         raise ImportError('map_query needs scvi-tools. Install it with: pip install "uqt[scvi]"')
     if max_epochs is not None and (not isinstance(max_epochs, int | np.integer) or max_epochs < 1):
@@ -75,10 +80,22 @@ def map_query(
 
     target = resolve_device(device)
     with quiet_scvi(), seeded(np.random.default_rng(rng), target), staged(scvi_model) as reference:
+        key = reference.embedding_key if key_added is None else key_added
+        _check_key(query, key)
         prepared, details = prepare_query(query, reference, batch_key, layer)
         latent, n_epochs = operate(
             prepared, reference, max_epochs, target, settings.progress if progress is None else progress
         )
-    query.obsm[reference.embedding_key] = latent
-    mark_as_mapped(query, reference.embedding_key, n_epochs=n_epochs, **details)
-    logger.info("Wrote obsm[%r].", reference.embedding_key)
+    query.obsm[key] = latent
+    mark_as_mapped(query, key, n_epochs=n_epochs, **details)
+    logger.info("Wrote obsm[%r].", key)
+
+
+def _check_key(query: AnnData, key: str) -> None:
+    if not isinstance(key, str) or not key or "/" in key:
+        raise ValueError(f"key_added={key!r} cannot name a slot. Use a word without '/', such as 'X_mapped'.")
+    if key in query.obsm and key not in mapped_keys(query):
+        raise ValueError(
+            f"The mapping would overwrite obsm[{key!r}], which uqt did not write. Rename or delete that, or pass "
+            "another key_added, such as 'X_mapped'."
+        )

@@ -108,7 +108,8 @@ class Trial:
         with self._timing("predict_seconds"):
             query = self._predict(rows, model)
         parts = (query[np.searchsorted(rows, setting.rows)] for setting in self.split.settings)
-        return [evaluate(part, "label").to_dict("records")[0] for part in parts]
+        with warnings.catch_warnings(action="ignore", category=EvaluationWarning):  # held-out types are no misspellings
+            return [evaluate(part, "label").to_dict("records")[0] for part in parts]
 
     def _search(self) -> dict[str, Any]:
         """The first candidate with the lowest NLL on the validation rows."""

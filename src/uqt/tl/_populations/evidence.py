@@ -11,13 +11,13 @@ from scipy import sparse
 from uqt import get
 from uqt._adata.columns import read_batches
 from uqt._adata.features import find_query_features, with_query_genes
+from uqt._adata.gene_record import read_profiles
 from uqt._adata.labels import class_positions
 from uqt._adata.slots import read_classes, read_record, read_run
 from uqt._features.expression import Expression
 from uqt._features.matrix import Matrix, spread_out
-from uqt._features.profiles import GeneView, Profiles
+from uqt._features.profiles import GeneView
 from uqt._features.query_space import POOLING
-from uqt._part import as_plain
 from uqt._uncertainty.neighbours import nearest, principal_axes
 from uqt._uncertainty.populations import SEARCH
 
@@ -55,8 +55,7 @@ def locate(
         use_rep, layer = record.get("use_rep"), record.get("layer")
     features = find_query_features(query, use_rep, layer, record["reference"])
     places = pooled = None
-    if "profiles" in record:
-        profiles = Profiles.restore(as_plain(record["profiles"]))
+    if "genes" in record and (profiles := read_profiles(record)) is not None:
         # The object may have lost its genes since, or have them elsewhere.
         source = record.get("genes") if record.get("genes") in filter(None, query.layers) else None
         if (view := with_query_genes(query, features, profiles, source).gene_view) is not None:

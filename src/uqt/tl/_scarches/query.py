@@ -36,7 +36,8 @@ def prepare_query(
     weights, missing = _match(reference.genes, features.genes or [list(query.var_names)])
 
     batches = _batch_codes(query, batch_key, setup["batch_key"])
-    obs = _covariates(query, setup)
+    obs = pd.DataFrame(index=np.arange(query.n_obs).astype(str))
+    obs = obs.assign(**_covariates(query, setup) if reference.sees_covariates else reference.stand_in_covariates())
     if setup["batch_key"] is not None:
         obs[setup["batch_key"]] = _unused_names(reference.categories("batch"), batches.max() + 1)[batches]
     if setup["labels_key"] is not None:
@@ -58,7 +59,7 @@ def _match(genes: list[str], offered: list[list[str]]) -> tuple[sparse.csr_array
         raise ValueError(
             f"The query has only {n_shared} of the model's {len(genes)} genes, and needs half. The model's are named "
             f"like {listing(genes[:3])} and the query's like {listing(offered[0][:3])}. If the kinds of name differ, "
-            "add the other as var['gene_symbol'] or var['gene_id']; else pass the counts of all genes."
+            "add the other with uqt.pp.add_gene_names; else pass the counts of all genes."
         )
     if missing:
         tell: Callable[[str], None] = (
@@ -108,13 +109,13 @@ def _unused_names(taken: list[Any], n: int) -> np.ndarray:
     return np.array(list(islice((name for name in names if name not in taken), n)))
 
 
-def _covariates(query: AnnData, setup: dict[str, Any]) -> pd.DataFrame:
-    obs = pd.DataFrame(index=np.arange(query.n_obs).astype(str))
+def _covariates(query: AnnData, setup: dict[str, Any]) -> dict[str, np.ndarray]:
+    obs = {}
     for key in filter(None, [*(setup.get("continuous_covariate_keys") or ()), setup.get("size_factor_key")]):
         if key not in query.obs:
             raise ValueError(f"The model needs obs[{key!r}], which the query lacks. Compute it as for the reference.")
         obs[key] = pd.to_numeric(query.obs[key], errors="coerce").to_numpy(np.float32, na_value=np.nan)
-        if not (finite := np.isfinite(obs[key].to_numpy())).all():
+        if not (finite := np.isfinite(obs[key])).all():
             raise ValueError(
                 f"The model needs a number in obs[{key!r}] for every cell, and row {finite.argmin()} "
                 f"({query.obs_names[finite.argmin()]!r}) has none. Fill it in, or remove such cells."

@@ -1,12 +1,14 @@
 """Training the weights of new batches, with scvi-tools."""
 
 import logging
+import os
 import random
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -36,6 +38,9 @@ def operate(
         # All else in the encoder is frozen, so without these weights training cannot move a cell.
         has_batch_weights = reference.setup["batch_key"] is not None and model.module.encode_covariates
         if has_batch_weights:
+            if getattr(model.module, "batch_representation", None) == "embedding":
+                # scvi-tools freezes it whole. The reference's batches have no cells here, and so stay as they are.
+                model.module.get_embedding(scvi.REGISTRY_KEYS.BATCH_KEY).requires_grad_()
             model.train(
                 max_epochs=max_epochs,
                 accelerator=device.type,
@@ -81,6 +86,9 @@ def quiet_scvi() -> Iterator[None]:
     """Import scvi-tools, and hold back its and Lightning's remarks on things that a caller cannot change."""
     with warnings.catch_warnings(), ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())  # the import draws from it
+        if "SLURM_NTASKS" in os.environ:
+            # Lightning's documented switch. It would otherwise take a job's tasks for its own processes.
+            restore.enter_context(patch.dict(os.environ, SLURM_JOB_NAME="interactive"))
         for category in (DeprecationWarning, FutureWarning):
             warnings.simplefilter("ignore", category)
         import scvi  # noqa: F401

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from uqt._annotator.predict import Predictor
 from uqt._features.gene_space import type_moments
 from uqt._features.matrix import Matrix
+from uqt._features.preprocessor import Preprocessor
+from uqt._features.profiles import GeneView, Profiles
 from uqt._features.query_space import POOLING
 
 
@@ -22,20 +23,22 @@ class TypeGenes(NamedTuple):
     read: Callable[[np.ndarray], sparse.csr_array]  # from the positions of query cells to the same scale
 
     @classmethod
-    def of(cls, predictor: Predictor, matrix: Matrix) -> "TypeGenes | None":
-        """The gene profiles, or else the features if they are genes."""
-        if (view := predictor.genes) is not None and matrix.gene_view is not None:
-            spread = view.spread + view.profiles.spread_floor * view.profiles.typical_spread
-            return cls(view.names, view.mean, spread, partial(view.read.all, matrix.gene_view))
-        if not (genes := predictor.transform.genes):
-            return None
-        columns = list(genes)
-        mean = np.nan_to_num(predictor.model.novelty.centres[:, columns])
+    def from_profiles(cls, profiles: Profiles, genes: Matrix) -> "TypeGenes":
+        """Those of single cells."""
+        view = GeneView(profiles, genes)
+        spread = view.spread + profiles.spread_floor * profiles.typical_spread
+        return cls(view.names, view.mean, spread, partial(view.read.all, genes))
+
+    @classmethod
+    def from_features(cls, features: Preprocessor, centres: np.ndarray, matrix: Matrix) -> "TypeGenes":
+        """Those of tissue samples, whose features are standardised genes."""
+        transform = features.transform_for(matrix)
+        mean = np.nan_to_num(centres[:, (columns := list(transform.genes))])
 
         def read(positions: np.ndarray) -> sparse.csr_array:
-            return sparse.csr_array(np.nan_to_num(predictor.transform.all(matrix, positions)[:, columns]))
+            return sparse.csr_array(np.nan_to_num(transform.all(matrix, positions)[:, columns]))
 
-        return cls(np.array(list(genes.values()), object), mean, np.ones_like(mean), read)
+        return cls(np.array(list(transform.genes.values()), object), mean, np.ones_like(mean), read)
 
     def shift(self, x: sparse.csr_array, label: np.ndarray) -> np.ndarray:
         """What most of the query's types have in common, which is the laboratory and not biology."""

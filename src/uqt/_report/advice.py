@@ -1,0 +1,59 @@
+"""What to do next, given how a run went."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from uqt._messages import listing
+
+REASONS = {
+    "no counts": "Nothing was measured.",
+    "normal tissue": "It looks like tissue without tumour.",
+    "failed mapping": "Its whole batch is unlike the reference.",
+    "unlike the reference": "A new type, poor quality or a batch effect.",
+    "genes disagree": "Its genes do not fit the type that it is closest to.",
+    "unusual neighbours": "Together with its neighbours it is unlike any known type.",
+    "like an excluded type": "It most resembles a type that was ruled out.",
+    "between types": "More than one type fits.",
+    "error rate not shown": "The reference could not show so low an error rate for this label.",
+    "below threshold": "One type leads, but not by enough.",
+}
+_MANY_AMBIGUOUS = 0.2
+
+
+def next_steps(page: Mapping[str, Any]) -> list[str]:
+    """The steps that fit this run, the most urgent first."""
+    record, unit, steps = page["record"], page["unit"], []
+    failed, shifted = (
+        [batch["name"] for batch in page["batches"] if batch["verdict"] == v] for v in ("failed", "shifted")
+    )
+    n_ambiguous = page["pooled"]["statuses"].get("ambiguous", 0) if page["pooled"] else 0
+    if failed:
+        steps.append(f"Check the genes, units, species and tissue of {listing(failed)}, and annotate again.")
+    if shifted and not record.get("adapt"):
+        steps.append(
+            f"Annotate again with adapt=True (--adapt), which helps shifted batches such as {listing(shifted, 5)}."
+        )
+    if missing := list(record.get("missing_genes", [])):
+        steps.append(
+            f"The data lack {len(missing):,} of the model's genes ({listing(missing, 5)}). Give all genes, if you have "
+            "them."
+        )
+    if "converted_from" in record:
+        steps.append(f"The values looked like {record['converted_from']} and were converted, but not for gene length.")
+    if page["new"].get("population"):
+        steps.append("Look up each new population's genes. If it is a real type, name it with uqt.tl.update.")
+    if unit == "sample":
+        if "organs" not in record:
+            steps.append(
+                "The model has not seen normal tissue. A biopsy that is mostly liver or lung may be called that "
+                "organ's cancer: fit with background=."
+            )
+        return [*steps, "uqt is for research. It is not a diagnostic test."]
+    if n_ambiguous > _MANY_AMBIGUOUS * page["n"]:
+        steps.append("Many cells are ambiguous. Label the hundred that uqt.tl.suggest picks, and run uqt.tl.update.")
+    if "n_calibration_rows" not in record["reference"]:
+        steps.append(
+            "The error rate was set on the reference, and new data usually do worse. For a guarantee, label a few "
+            "hundred random cells for uqt.tl.calibrate."
+        )
+    return steps

@@ -1,0 +1,115 @@
+"""A text or Excel file as lines, and the character between their cells."""
+
+import csv
+import gzip
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Generator, Iterable
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from uqt._files import way_to_anndata
+from uqt._messages import listing, warn
+from uqt.exceptions import InputWarning
+from uqt.io._numbers import is_number
+
+MAX_TEXT_BYTES, MAX_EXCEL_BYTES = 4 * 2**30, 2**30
+MAX_LINES, MAX_LINE_LENGTH = 2_000_000, 2**24
+EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls")
+#: Whether a line or its first cell starts as the comments of GDC, cBioPortal or GEO do, and not as Excel's errors.
+is_comment = re.compile(r'[\s"]*(?:!|#(?!N/A|NAME|NUM|REF|VALUE)|sep=.\s*$)').match
+
+
+def read_lines(path: Path, encoding: str, sheet: str | None = None) -> Generator[str, None, None]:
+    """Yield a file's lines. A workbook's have tabs between their cells."""
+    if way := way_to_anndata(path):
+        raise ValueError(f"It is not a table: {way}")
+    _check_size(path.stat().st_size, MAX_TEXT_BYTES)
+    if path.suffix.lower() in EXCEL_SUFFIXES:
+        yield from (join(row, "\t") for row in _excel_cells(path, sheet))
+        return
+    opener, size = gzip.open if path.suffix.lower() == ".gz" else open, 0
+    try:
+        with opener(path, "rt", encoding=encoding) as text:
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
+                if (size := size + len(line)) > MAX_TEXT_BYTES or number > MAX_LINES or len(line) == MAX_LINE_LENGTH:
+                    _check_size(size, MAX_TEXT_BYTES)
+                    raise ValueError(f"It is past the limit of {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters.")
+                yield line.removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise ValueError(f"It is not {encoding} text. Name its encoding, as in `encoding='cp1252'`.") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"It is not a whole gzip file ({error}). Fetch it again.") from error
+
+
+def split(lines: Iterable[str], sep: str) -> list[list[str]]:
+    """Split lines into cells without their outer spaces."""
+    lines = (line.replace("\t", " ").strip() for line in lines) if sep == " " else lines
+    try:
+        return [
+            [cell.strip() for cell in row] or [""] for row in csv.reader(lines, delimiter=sep, skipinitialspace=True)
+        ]
+    except csv.Error as error:
+        raise ValueError(f"It is not a table ({error}). Look for a quote that is never closed.") from error
+
+
+def join(cells: Iterable[str], sep: str) -> str:
+    """Make a line of cells."""
+    return sep.join('"{}"'.format(cell.replace('"', '""').replace("\n", " ")) for cell in cells) + "\n"
+
+
+def filled_width(cells: list[str]) -> int:
+    """Count the cells up to the last one that is not empty."""
+    return next((i for i in range(len(cells), 0, -1) if cells[i - 1]), 0)
+
+
+def find_separator(head: list[str], numeric: bool = True) -> str:
+    """Choose the separator that gives most rows the same width, and then the one that gives most numbers."""
+    if head and (declared := re.fullmatch(r"sep=(.)\s*", head[0])):  # Excel's hint
+        return declared[1]
+    lines = [line for line in head if line.strip() and not is_comment(line)]
+    scores: dict[str, tuple[int, float]] = {}
+    for sep in "\t,;| ":
+        if sep == " " and scores and sum(", " in line or "; " in line for line in lines) > len(lines) / 2:
+            continue
+        rows = [row for row in split((line for line in lines if sep in line), sep) if len(row) > 1]
+        if not rows or len(rows) < len(lines) / 2:
+            continue
+        if sep == "\t":
+            return sep
+        width, n_rows = Counter(map(len, reversed(rows))).most_common(1)[0]
+        cells = [cell for row in rows[-10:] for cell in row[:50]]
+        scores[sep] = (n_rows + (len(rows[0]) == width - 1), numeric * sum(map(is_number, cells)) / len(cells))
+    best = [sep for sep, score in scores.items() if score == max(scores.values())]
+    if not best:
+        raise ValueError("It holds no table of two or more columns. If it has an unusual separator, pass `sep=`.")
+    if len(best) > 1 and numeric:
+        raise ValueError(f"Its separator could be any of {listing(best)}. Say which with `sep=`.")
+    return best[0]
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise ValueError(f"Uncompressed, it is larger than the limit of {limit / 2**30:g} GiB. Split it by samples.")
+
+
+def _excel_cells(path: Path, sheet: str | None) -> np.ndarray:
+    from python_calamine import CalamineError
+
+    try:
+        if path.suffix.lower() != ".xls":
+            with zipfile.ZipFile(path) as archive:
+                _check_size(sum(member.file_size for member in archive.infolist()), MAX_EXCEL_BYTES)
+        sheets = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False, engine="calamine")
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise ValueError(f"It is not an Excel workbook ({error}). If it is text, rename it to .txt.") from error
+    first, *others = [name for name, cells in sheets.items() if cells.size] or list(sheets)
+    if sheet is None and others:
+        warn(InputWarning, f"Reading the sheet {first!r} of {path}; `sheet=` picks another: {listing(others)}.")
+    if sheet not in (None, *sheets):
+        raise ValueError(f"It has no sheet {sheet!r}. Set `sheet=` to one of {listing(sheets)}.")
+    return sheets[sheet or first].fillna("#N/A").to_numpy()

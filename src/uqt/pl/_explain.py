@@ -1,0 +1,101 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from uqt._messages import warn
+from uqt.exceptions import EvaluationWarning
+from uqt.pl._figure import Save, finish, legend, panel_grid
+from uqt.tl._explain import explanation
+
+if TYPE_CHECKING:
+    import os
+
+    from anndata import AnnData
+    from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
+    from matplotlib.figure import Figure
+
+    from uqt import Annotator
+    from uqt._adata.features import Genes
+
+MOST_GROUPS, LARGEST_DOT = 60, 110
+
+
+def explain(
+    query: AnnData,
+    model: Annotator | str | os.PathLike[str],
+    groupby: str | None = "uqt_label",
+    *,
+    n_genes: int = 5,
+    key: str = "uqt",
+    genes: Genes = None,
+    cmap: str | Colormap = "Reds",
+    ax: Axes | None = None,
+    show: bool | None = None,
+    save: Save = None,
+) -> Figure | Axes | None:
+    """Draw the genes of :func:`uqt.tl.explain` as a dot plot.
+
+    Dots are the query's groups, and squares the reference types that they are held against. Colour is mean expression,
+    from each gene's lowest to its highest. A dot's area is the share of cells with the gene, or of samples above the
+    reference's mean.
+
+    Parameters
+    ----------
+    query, model, groupby, n_genes, key, genes
+        As in :func:`uqt.tl.explain`.
+    cmap, ax, show, save
+        As in :func:`uqt.pl.umap`.
+
+    Returns
+    -------
+    Nothing if shown, else `ax` if given, else the new figure.
+
+    Examples
+    --------
+    >>> uqt.pl.explain(query, model, show=False)
+    """
+    from matplotlib.lines import Line2D
+
+    table, mean, share, expected, unit = explanation(query, model, groupby, n_genes, key, genes)
+    if table.empty:
+        raise ValueError("No gene is raised in any group, so there is nothing to draw. Choose another groupby.")
+    against = table.groupby("group", sort=False)["against"].first()
+    if len(against) > MOST_GROUPS:
+        warn(EvaluationWarning, f"The plot shows only the first {MOST_GROUPS} of {len(against):,} groups.")
+        against = against[:MOST_GROUPS]
+    shown, types = table["gene"][table["group"].isin(against.index)].unique(), against.unique()
+    columns = np.flatnonzero(mean.columns.isin(shown) & ~mean.columns.duplicated())
+    values = pd.concat([mean.loc[against.index], expected.loc[types]]).iloc[:, columns]
+    low = np.minimum(values.min(), 0)
+    scaled = ((values - low) / (values.max() - low).clip(lower=1e-9)).to_numpy()
+    names = [
+        *(f"{group} (against {other})" for group, other in against.items()),
+        *(f"reference {name}" for name in types),
+    ]
+
+    size = (0.22 * len(columns) + 0.072 * max(map(len, names)) + 2.2, max(0.26 * len(names), 1.6) + 1.3)
+    axes = panel_grid(ax, 1, 1, size)
+    panel, n, (y, x) = axes[0, 0], len(against), np.indices(scaled.shape)
+    style = {"cmap": cmap, "vmin": 0, "vmax": 1, "edgecolors": "#555555", "linewidths": 0.3}
+    areas = LARGEST_DOT * share.loc[against.index].iloc[:, columns].to_numpy()
+    dots = panel.scatter(x[:n], y[:n], areas, scaled[:n], **style)
+    panel.scatter(x[n:], y[n:], LARGEST_DOT, scaled[n:], marker="s", **style)
+    panel.axhspan(n - 0.5, len(names) - 0.4, color="#eeeeee", zorder=0)
+    panel.set_xticks(range(len(columns)), values.columns, rotation=90, fontsize=8, parse_math=False)
+    panel.set_yticks(range(len(names)), names, fontsize=8, parse_math=False)
+    panel.set(xlim=(-0.7, len(columns) - 0.3), ylim=(len(names) - 0.4, -0.7))
+    panel.grid(False)
+    sizes = [
+        (Line2D([], [], linestyle="", marker="o", color="grey", markersize=(LARGEST_DOT * part) ** 0.5), f"{part:.0%}")
+        for part in (0.2, 0.6, 1)
+    ]
+    legend(panel, sizes, loc="upper left", bbox_to_anchor=(1.01, 1), title=f"{unit.capitalize()}s", labelspacing=0.6)
+    bar = panel.figure.colorbar(
+        dots, ax=panel, ticks=[0, 1], label="Expression", shrink=0.6, fraction=0.2 / size[0], aspect=10
+    )
+    bar.set_ticklabels(["low", "high"])
+    return finish(axes, ax, show, save)

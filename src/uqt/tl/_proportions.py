@@ -1,0 +1,120 @@
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from uqt import get
+from uqt._adata.annotation import status_word
+from uqt._adata.columns import MISSING_GROUP, check_anndata, read_groups
+from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, read_labels, warn_unless_random
+from uqt._adata.populations import query_cells
+from uqt._messages import listing, logger, warn
+from uqt._uncertainty import shares
+from uqt._uncertainty.geometry import members
+from uqt.exceptions import EvaluationWarning
+
+
+def proportions(
+    query: AnnData,
+    sample_key: str,
+    *,
+    labels_key: str | None = None,
+    condition_key: str | None = None,
+    confidence: float = 0.95,
+    unlabeled: Unlabeled = UNLABELED,
+    key: str = "uqt",
+) -> pd.DataFrame:
+    """Estimate each sample's shares of the types, with intervals.
+
+    Given true labels for a random part of each sample, the model's errors are measured and taken out, and the intervals
+    hold under any batch effect (prediction-powered inference; Angelopoulos et al. 2023). Without labels, the shares are
+    mean probabilities, and their intervals leave out the batch effect: the truth can lie far outside them.
+
+    Parameters
+    ----------
+    query
+        Annotated by :func:`uqt.tl.predict`, or by :func:`uqt.tl.fit`, whose reference cells are left out.
+    sample_key
+        The column of `obs` with samples or donors.
+    labels_key
+        The column of `obs` with true labels for a random part of the cells, on which the model was not trained. Types
+        that the model lacks get a share too.
+    condition_key
+        A column of `obs`. Each condition is compared with the first category, with samples as the units. Samples that
+        have cells in both are compared with themselves.
+    confidence
+        The intervals' level.
+    unlabeled
+        As in :func:`uqt.tl.fit`.
+    key
+        The `key_added` of the results.
+
+    Returns
+    -------
+    A row for each `sample` and `label`, with its `share`, the interval's `lower` and `upper` ends, and the sample's
+    `n_cells` and `n_labelled`. Without labels, novel cells have a share of their own. With `condition_key`, each row
+    also has its `condition`, and that condition's mean `difference` from the first, between `difference_lower` and
+    `difference_upper`. Nothing is written.
+
+    Examples
+    --------
+    >>> uqt.tl.proportions(query, "donor", labels_key="checked_label")
+    """
+    check_anndata(query)
+    if not 0 < confidence < 1:
+        raise ValueError(f"confidence={confidence!r} must lie between 0 and 1. For 95%, pass 0.95.")
+    cells, samples = query_cells(query, key), read_groups(query, sample_key, "sample_key")
+    conditions = None if condition_key is None else read_groups(query, condition_key, "condition_key")
+    proba, novel = get.probabilities(query, key), (get.result(query, "status", key) == "novel").to_numpy()
+    types, y = list(proba.columns), np.full(query.n_obs, -1)
+    if labels_key is None:
+        logger.info("Without labels_key, the intervals leave out the batch effect, and the truth can lie outside them.")
+        types.append(status_word("novel", types))
+    else:
+        labels = read_labels(query, labels_key, unlabeled)
+        types += list(labels[class_positions(labels, types) < 0].remove_unused_categories().categories)
+        y = class_positions(labels, types)
+        warn_unless_random(query, y >= 0, "the intervals")
+
+    units = samples.codes if conditions is None else samples.codes * np.int64(query.n_obs) + conditions.codes
+    parts = []
+    for own in (cells[positions] for positions in members(units[cells])):
+        known, is_novel, labelled = proba.to_numpy()[own].astype(float), novel[own, None], y[own] >= 0
+        others = np.repeat(is_novel, len(types) - known.shape[1], 1)  # the model's only guess at a type that it lacks
+        if labelled.any():
+            truth, guess = y[own][labelled, None] == np.arange(len(types)), np.hstack([known, others])
+            found = shares.prediction_powered(truth.astype(float), guess[labelled], guess[~labelled], confidence)
+        else:
+            apart = np.hstack([known * ~is_novel, others] if labels_key is None else [known, 0 * others])
+            found = shares.from_probabilities(apart, confidence)
+        part = {"sample": samples[own[0]], "label": pd.Series(types, dtype=object), **found._asdict()}
+        part |= {"n_cells": len(own), "n_labelled": labelled.sum()}
+        parts.append(pd.DataFrame(part if conditions is None else part | {"condition": conditions[own[0]]}))
+    table = pd.concat(parts, ignore_index=True)
+    if labels_key is not None and len(bare := table["sample"][table["n_labelled"] == 0].unique()):
+        warn(
+            EvaluationWarning,
+            f"No cell of {listing(bare)} is labelled, so their intervals leave out the batch effect. Label some of "
+            "each.",
+        )
+    return table if conditions is None else _with_differences(table, conditions.categories, len(types), confidence)
+
+
+def _with_differences(table: pd.DataFrame, order: pd.Index, n_types: int, confidence: float) -> pd.DataFrame:
+    present = [name for name in order if name != MISSING_GROUP and (table["condition"] == name).any()]
+    if len(present) < 2:
+        raise ValueError(f"The query has only the condition {listing(present)}. Name a column with two or more.")
+    wide = {
+        name: pd.DataFrame(rows["share"].to_numpy().reshape(-1, n_types), rows["sample"].iloc[::n_types])
+        for name, rows in table.groupby("condition", sort=False)
+    }
+    columns, base = ["difference", "difference_lower", "difference_upper"], wide[present[0]]
+    table[columns] = np.nan
+    for name in present[1:]:
+        both = wide[name].index.intersection(base.index)
+        first, second = ((each.loc[both] if len(both) > 1 else each).to_numpy() for each in (wide[name], base))
+        found = shares.difference(first, second, len(both) > 1, confidence)
+        table.loc[table["condition"] == name, columns] = np.tile(np.column_stack(found), (len(wide[name]), 1))
+        logger.info("Comparing %r with %r, in %d and %d samples.", name, present[0], len(first), len(second))
+        if np.isnan(found.lower).all():
+            warn(EvaluationWarning, f"{name!r} or {present[0]!r} has one sample, so their difference has no interval.")
+    return table

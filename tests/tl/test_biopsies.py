@@ -1,0 +1,164 @@
+"""Tumours in host tissue, from other laboratories, and with types ruled out."""
+
+import anndata as ad
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+
+import uqt
+from synthetic import QUICK, QUICK_PARAMS, blobs, in_liver, predicted, tissues
+from uqt._annotator.background import Background
+from uqt.exceptions import CalibrationWarning, GeneWarning, MappingWarning
+
+excluding = pytest.mark.filterwarnings("ignore:Types were excluded")
+
+
+def test_a_model_without_background_is_fooled_and_says_so(caplog):
+    outcomes = uqt.get.outcomes(predicted(in_liver(0.2)[:2], uqt.tl.fit(tissues()[0], **QUICK)))
+    assert set(outcomes["label"]) == {"LIHC"}
+    assert caplog.text.count("Without background=") == 1
+
+
+@pytest.mark.parametrize("purity", [0.3, 0.6])
+def test_origin_purity_and_host(biopsy_model, purity, tmp_path):
+    biopsy_model.save(tmp_path / "m.uqt")
+    query = predicted(in_liver(purity), tmp_path / "m.uqt")
+    assert uqt.get.outcomes(query)["correct"].all()
+    assert (query.obs["uqt_host"] == "liver").all()
+    assert np.abs(query.obs["uqt_purity"] - purity).mean() < 0.12
+    assert biopsy_model.host.held_out["purity_error"] < 0.12
+
+
+def test_pure_tumours_and_normal_tissue(biopsy_model):
+    tumours, normals = (predicted(adata[:45], biopsy_model) for adata in tissues(seed=1))
+    assert tumours.obs["uqt_purity"].mean() > 0.9
+    assert (tumours.obs["uqt_status"] == "confident").mean() > 0.8
+    assert set(normals.obs["uqt_reason"]) == {"normal tissue"}
+    assert list(normals.obs["uqt_host"]) == list(normals.obs["organ"])
+
+
+@pytest.mark.parametrize("method", ["wknn", "resnet"])
+def test_other_methods(method):
+    tumours, normals = tissues(300)
+    model = uqt.tl.fit(tumours, background=normals, method=method, method_params=QUICK_PARAMS[method])
+    assert uqt.get.outcomes(predicted(in_liver(0.4), model))["correct"].mean() > 0.9
+
+
+@pytest.mark.parametrize("by", ["patient", "barcode"])
+def test_a_patients_normal_tissue_is_held_out_with_the_tumour(by, monkeypatch):
+    (tumours, normals), splits, split = tissues(), [], Background.split
+    if by == "barcode":
+        for adata, code in [(tumours, "-01"), (normals, ".11")]:
+            adata.obs_names = [f"TCGA{code[0]}AA{code[0]}{i:04}{code}" for i in range(150)]
+            del adata.obs["patient"]
+    monkeypatch.setattr(
+        Background, "split", lambda self, held, *a: splits.append((held, both := split(self, held, *a))) or both
+    )
+    uqt.tl.fit(tumours, background=normals[::-1].copy(), background_key="organ", **QUICK)
+    assert len(splits) == 3
+    for held_out, (seen, unseen) in splits:
+        assert set(149 - unseen.positions) == set(held_out) == set(range(150)) - set(149 - seen.positions)
+
+
+@pytest.mark.parametrize("convert", [lambda x: 2**x - 1, lambda x: x * np.log(2), lambda x: (2**x - 1) / 1e6])
+def test_units_and_logarithms_change_nothing(biopsy_model, convert):
+    plain, other = in_liver(0.5), in_liver(0.5)
+    other.X = convert(other.X.astype(float))
+    pd.testing.assert_frame_equal(*(predicted(query, biopsy_model).obs for query in (plain, other)), atol=1e-4)
+
+
+def test_one_biopsy_gets_the_result_that_it_gets_in_a_cohort(biopsy_model):
+    one, many = predicted(in_liver(0.5)[[7]], biopsy_model), predicted(in_liver(0.5), biopsy_model)[[7]]
+    pd.testing.assert_frame_equal(
+        *(q.obs.drop(columns="uqt_mapping") for q in (one, many)), check_categorical=False, atol=1e-5
+    )
+    assert len(uqt.tl.explain(one, biopsy_model)) == 10
+
+
+def test_missing_genes_and_values(biopsy_model):
+    query = tissues(90, seed=1)[0]
+    whole = predicted(query, biopsy_model)
+    with pytest.warns(GeneWarning, match="lacks"):
+        part = predicted(query[:, np.arange(300) % 10 > 2], biopsy_model)
+    assert uqt.tl.evaluate(part)["ece"].item() < uqt.tl.evaluate(whole)["ece"].item() + 0.02
+    query.X[3, 5] = np.nan
+    with pytest.warns(GeneWarning, match="'Gene5' in 'tp1_3'"):
+        uqt.tl.predict(query, biopsy_model)
+    np.testing.assert_allclose(query.obsm["uqt_proba"], whole.obsm["uqt_proba"], atol=0.01)
+
+
+def test_an_unlike_cohort_gets_one_warning_whose_remedy_works(biopsy_model):
+    cohort = tissues(300, seed=1)[0]
+    cohort.X += np.random.default_rng(0).normal(0, 3, 300).astype(np.float32)
+    with pytest.warns(MappingWarning, match="samples of 'the query' are unlike.*uqt.tl.calibrate") as caught:
+        few = predicted(cohort[:12], biopsy_model)
+    assert len(caught) == 1
+    assert (few.obs["uqt_status"] == "novel").mean() > 0.8
+    calibrated = uqt.tl.calibrate(cohort[100:].copy(), biopsy_model, "cancer_type")
+    assert (predicted(cohort[:12], calibrated).obs["uqt_status"] == "novel").mean() < 0.3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"background_key": "organ"}, "Pass those as background"),
+        ({"background": tissues(9)[1], "background_key": "typo"}, "not a column"),
+        ({"background": tissues(9)[1][:, :50]}, "only 50 of"),
+        ({"background": tissues(9)[1], "features": "embedding", "use_rep": "X"}, "genes of tissue samples"),
+    ],
+)
+def test_bad_backgrounds(options, message):
+    with pytest.raises(ValueError, match=message):
+        uqt.tl.fit(tissues()[0], **options)
+
+
+def torn():
+    """Between B and the second type."""
+    query = blobs(4, seed=1)
+    query.obsm["X_emb"][:] = [3.2, 2.8, 0, 0, 0, 0]
+    query.obs["sex"], query.obs["not"] = ["F", "M", "F", None], ["B", None, "B|B", ""]
+    return query
+
+
+@excluding
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    ("exclude", "ruled_out"), [("B", [0, 1, 2, 3]), ("not", [0, 2]), ({"sex": {"f": ["B"]}}, [0, 2])]
+)
+def test_excluded_types_give_their_probability_to_the_others(model, exclude, ruled_out, lazy):
+    query, expected = torn(), predicted(torn(), model).obsm["uqt_proba"].copy()
+    expected[ruled_out, 0] = 0
+    if lazy:
+        query.obsm["X_emb"] = da.from_array(query.obsm["X_emb"], (3, 6))
+    uqt.tl.predict(query, model, exclude=exclude)
+    np.testing.assert_allclose(uqt.get.probabilities(query), expected / expected.sum(1, keepdims=True), atol=1e-6)
+    assert not uqt.get.prediction_sets(query)["B"].iloc[ruled_out].any()
+    assert "B" not in set(query.obs[["uqt_label", "uqt_runner_up"]].iloc[ruled_out].to_numpy().ravel())
+
+
+def test_a_clear_case_of_an_excluded_type_is_not_confident(model):
+    with pytest.warns(CalibrationWarning, match="were set with all of them"):
+        query = predicted(blobs(90, seed=1), model, exclude=["B"])
+    assert "confident" not in set(query.obs["uqt_status"][::3])
+    assert query.obs["uqt_reason"][::3].mode()[0] == "like an excluded type"
+
+
+@pytest.mark.parametrize(
+    ("exclude", "message"),
+    [("typo", "neither a type"), ({"sex": {"female": "B"}}, "holds 'F', 'M'"), ({"sex": "B"}, "then its values")],
+)
+def test_bad_exclusions(model, exclude, message):
+    with pytest.raises(ValueError, match=message):
+        predicted(torn(), model, exclude=exclude)
+
+
+def test_real_liver_metastases(real_data):
+    pairs, query = (ad.read_h5ad(real_data / "biopsies" / f"{name}.h5ad") for name in ("tcga_pairs", "colorectal_fpkm"))
+    tumours, normals = (pairs[(pairs.obs["label"] == "normal") == normal].copy() for normal in (False, True))
+    model = uqt.tl.fit(
+        tumours, "label", background=normals, background_key="organ", n_top_genes=1000, method_params={"n_steps": 200}
+    )
+    obs = predicted(query, model).obs.query("site == 'liver_met'")
+    assert (obs["uqt_label"] == "COAD").sum() >= 16
+    assert (obs["uqt_host"] == "liver").sum() >= 12

@@ -1,0 +1,221 @@
+"""From the counts of single cells to labels, and genes beside an embedding."""
+
+import anndata as ad
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from scipy import sparse
+
+import uqt
+from synthetic import NAMES, QUICK, QUICK_PARAMS, blobs, cells, markers, predicted
+from uqt._features import matrix
+from uqt._features.counts import Counts
+from uqt.exceptions import GeneWarning
+
+WITH_NEW = ("B", "NK", "T", "new")
+
+
+@pytest.fixture(scope="module")
+def expected(counts_model):
+    return predicted(cells(300, seed=1), counts_model)
+
+
+def logged(adata):
+    sc.pp.normalize_total(adata, target_sum=1e4)
+    sc.pp.log1p(adata)
+    return adata
+
+
+def scaled(adata, keep):
+    if keep == "raw":
+        adata.raw = logged(adata).copy()
+    else:
+        adata.layers[keep] = adata.X.copy()
+    adata.X = (x := adata.X.toarray()) - x.mean(0)
+    return adata
+
+
+def with_antibodies(adata):
+    proteins = ad.AnnData(np.full((adata.n_obs, 20), 500, "f4"), obs=adata.obs, var=adata.var[:20])
+    with pytest.warns(UserWarning, match="not unique"):
+        both = ad.concat([adata, proteins], axis=1, merge="first")
+    both.var["feature_types"] = ["Gene Expression"] * 400 + ["Antibody Capture"] * 20
+    return both
+
+
+def stored_as(convert):
+    return lambda adata: ad.AnnData(convert(adata.X), obs=adata.obs, var=adata.var)
+
+
+def test_counts_to_labels(counts_model, expected, tmp_path):
+    assert counts_model.origin["features"] == "counts"
+    assert uqt.tl.evaluate(expected)[["accuracy", "accepted"]].min(axis=None) > 0.9
+    counts_model.save(tmp_path / "m.uqt")
+    alone = predicted(cells(300, seed=1)[[17]], tmp_path / "m.uqt")
+    pd.testing.assert_frame_equal(*(a.obs.loc[["s1c17"]].select_dtypes("number") for a in (alone, expected)), atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:Variable names are not unique")
+@pytest.mark.parametrize(
+    "change",
+    [
+        logged,
+        lambda q: scaled(q, "raw"),
+        lambda q: scaled(q, "counts"),
+        lambda q: q[:, ::-1].copy(),
+        lambda q: ad.AnnData(q.X, obs=q.obs, var=pd.DataFrame({"gene_short_name": q.var_names}).rename(index=str)),
+        with_antibodies,
+        stored_as(sparse.csc_matrix),
+        stored_as(lambda x: x.toarray().astype(np.int32)),
+        stored_as(lambda x: da.from_array(x, (70, 400), asarray=False)),
+    ],
+    ids=["logged", "raw", "layer", "reversed", "name column", "antibodies", "csc", "dense", "dask"],
+)
+def test_the_form_of_the_counts_changes_nothing(counts_model, expected, change):
+    query = change(cells(300, seed=1))
+    uqt.tl.predict(query, counts_model)
+    np.testing.assert_allclose(uqt.get.probabilities(query), uqt.get.probabilities(expected), atol=1e-3)
+    np.testing.assert_allclose(query.obs["uqt_novelty"], expected.obs["uqt_novelty"], atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [sparse.csr_matrix, sparse.csc_matrix])
+def test_backed_files_and_chunks_change_nothing(counts_model, expected, kind, tmp_path, monkeypatch):
+    stored_as(kind)(cells(300, seed=1)).write_h5ad(tmp_path / "a.h5ad")
+    monkeypatch.setattr(matrix, "_CHUNK_CELLS", 64)
+    uqt.tl.predict(backed := ad.read_h5ad(tmp_path / "a.h5ad", "r"), counts_model)
+    np.testing.assert_allclose(backed.obsm["uqt_proba"], expected.obsm["uqt_proba"], atol=1e-5)
+    backed.file.close()
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+def test_a_dask_block_is_loaded_a_few_times(counts_model, adapt):
+    query, loads = cells(300, seed=1), []
+    blocks = da.from_array(query.X, (100, 400), asarray=False)
+    query.X = blocks.map_blocks(lambda x, block_id: loads.append(block_id) or x, meta=blocks._meta)
+    uqt.tl.predict(query, counts_model, adapt=adapt)
+    assert pd.Series(loads).value_counts().max() <= 5
+
+
+def test_the_counts_are_left_as_they_were(counts_model):
+    query = cells(100, seed=1)
+    uqt.tl.predict(query, counts_model, adapt=True)
+    assert (query.X != cells(100, seed=1).X).nnz == 0
+
+
+@pytest.mark.parametrize("method", ["wknn", "random_forest", "mimo"])
+def test_other_methods(method):
+    model = uqt.tl.fit(cells(300), method=method, method_params=QUICK_PARAMS[method])
+    assert uqt.tl.evaluate(predicted(cells(150, seed=1), model))["accuracy"].item() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.CalibrationWarning")
+def test_the_projection_never_sees_the_cells_that_it_is_scored_on():
+    reference = cells(200)
+    reference.obs["cell_type"] = np.random.default_rng(0).choice(["a", "b"], 200)
+    uqt.tl.fit(reference, **QUICK)
+    assert uqt.tl.evaluate(reference)["accuracy"].item() < 0.62
+
+
+def test_a_rare_type_keeps_its_markers():
+    reference = cells(1500, names=WITH_NEW)
+    reference = reference[(reference.obs["cell_type"] != "new") | (np.arange(1500) < 60)].copy()
+    outcomes = uqt.get.outcomes(predicted(cells(400, names=WITH_NEW, seed=1), uqt.tl.fit(reference, **QUICK)))
+    assert outcomes.query("truth == 'new'")["correct"].mean() > 0.95
+    assert (outcomes.query("truth == 'new'")["status"] == "novel").mean() < 0.25
+
+
+def test_missing_genes_cost_confidence_only_as_they_cost_accuracy(counts_model, expected):
+    with pytest.warns(GeneWarning, match="estimated from the others"):
+        query = predicted(cells(300, seed=1)[:, np.random.default_rng(0).random(400) > 0.4], counts_model)
+    before, after = (uqt.tl.evaluate(result).iloc[0] for result in (expected, query))
+    assert after["ece"] < before["ece"] + 0.03
+    assert after["accepted"] > before["accepted"] - 0.1
+    with pytest.raises(ValueError, match=r"uqt\.pp\.add_gene_names"):
+        predicted(cells(9)[:, 380:], counts_model)
+
+
+@pytest.mark.parametrize("prepare", [lambda q: q, logged])
+@pytest.mark.filterwarnings("ignore:Some cells have zero counts")
+def test_cells_without_counts(counts_model, expected, prepare):
+    query = cells(300, seed=1)
+    query.X = sparse.csr_matrix(query.X.multiply(np.arange(300)[:, None] >= 30), dtype=np.float32)
+    query = predicted(prepare(query), counts_model)
+    assert set(query.obs["uqt_reason"][:30]) == {"no counts"}
+    assert uqt.get.composition(query[:30], "batch")["novel"].sum() == 30
+    np.testing.assert_allclose(query.obsm["uqt_proba"][30:], expected.obsm["uqt_proba"][30:], atol=1e-3)
+
+
+def test_an_unseen_type_becomes_a_population_with_its_genes(counts_model):
+    query = predicted(cells(800, names=WITH_NEW, seed=1), counts_model, adapt=True)
+    scores = uqt.tl.evaluate(query).iloc[0]
+    assert scores["unseen_accepted"] < 0.05 < 0.8 < scores["accepted"]
+    assert uqt.tl.novel_populations(query)["n"].tolist() == pytest.approx([200], abs=8)
+    assert set(uqt.tl.explain(query, counts_model, "uqt_population")["gene"]) < markers(3)
+    assert (query.obs["uqt_annotation"][query.obs["cell_type"] == "new"] == "novel 1").mean() > 0.8
+
+
+def hidden_by_the_embedding(n, names, seed):
+    """The fourth type lies on the first, as after a mapping that pulled it there."""
+    adata = cells(n, names=names, seed=seed)
+    place = np.arange(n) % len(names) % 3
+    adata.obsm["X_emb"] = (np.random.default_rng(seed).normal(size=(n, 6)) + 6 * np.eye(3, 6)[place]).astype("f4")
+    return adata
+
+
+@pytest.fixture(scope="module")
+def two_views():
+    return uqt.tl.fit(hidden_by_the_embedding(600, WITH_NEW[:3], 0), batch_key="batch", **QUICK)
+
+
+def test_genes_show_what_an_embedding_hides(two_views, caplog):
+    query = hidden_by_the_embedding(800, WITH_NEW, 1)
+    blind, seeing = (predicted(query, two_views, genes=genes) for genes in (False, None))
+    assert uqt.tl.evaluate(blind)["unseen_accepted"].item() > 0.85
+    assert uqt.tl.evaluate(seeing)["unseen_accepted"].item() < 0.15
+    assert seeing.obs["uqt_reason"][3::4].mode()[0] == "genes disagree"
+    assert uqt.tl.novel_populations(blind).empty
+    assert uqt.tl.novel_populations(seeing)["n"].tolist() == pytest.approx([200], abs=8)
+    without = predicted(ad.AnnData(obs=query.obs, obsm=dict(query.obsm)), two_views)
+    assert "cannot be checked against its genes" in caplog.text
+    np.testing.assert_array_equal(without.obsm["uqt_proba"], blind.obsm["uqt_proba"])
+
+
+def test_genes_settle_what_an_embedding_leaves_open_but_do_not_overturn_it(two_views):
+    query = hidden_by_the_embedding(150, WITH_NEW[:3], 1)[::3].copy()
+    query.obsm["X_emb"][:] = [3, 3, 0, 0, 0, 0]
+    assert set(predicted(query, two_views).obs["uqt_label"]) == {"B"}
+    query.obsm["X_emb"][:] = [0, 6, 0, 0, 0, 0]
+    assert "confident" not in set(predicted(query[:40], two_views).obs["uqt_status"])
+
+
+def test_profiles_read_a_bounded_sample(monkeypatch):
+    reference, read, block = hidden_by_the_embedding(6000, WITH_NEW[:3], 0), set(), matrix.Matrix.block
+    monkeypatch.setattr(
+        matrix.Matrix,
+        "block",
+        lambda self, cells, *a: read.update(cells if self.genes else ()) or block(self, cells, *a),
+    )
+    uqt.tl.fit(reference, method="wknn")
+    assert 3 * Counts.cells_per_type <= len(read) < 1500
+
+
+def test_explain(counts_model, expected, model):
+    table = uqt.tl.explain(expected, counts_model, n_genes=4)
+    assert list(table.columns) == ["group", "gene", "effect", "against"]
+    for i, (group, rows) in enumerate(table.groupby("group")):
+        assert len(rows) == 4
+        assert set(rows["gene"]) < markers(i)
+        assert rows["effect"].is_monotonic_decreasing
+        assert group not in set(rows["against"])
+    assert set(uqt.tl.explain(expected[[0]], counts_model, None, n_genes=3)["gene"]) < markers(0)
+    with pytest.raises(ValueError, match=r"knows no genes.*Fit it on a reference with its genes"):
+        uqt.tl.explain(predicted(blobs(names=NAMES), model), model)
+
+
+def test_cells_are_placed_on_the_references_umap(counts_model, expected):
+    centres = expected.obs[["cell_type"]].assign(**dict(zip("xy", expected.obsm["X_uqt_umap"].T, strict=True)))
+    np.testing.assert_allclose(centres.groupby("cell_type", observed=True).mean(), 12 * np.eye(3, 2), atol=1)
+    assert len(counts_model.layout.places) <= 600 / 5
+    assert "X_uqt_umap" not in predicted(expected, uqt.tl.fit(cells(300), method="wknn")).obsm

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
+from scipy import stats
+
+import uqt
+from synthetic import NAMES, blobs, predicted
+from uqt._uncertainty import shares
+from uqt.exceptions import EvaluationWarning
+
+
+def biased(rng, n, share):
+    """Whether each cell is of a type, and a probability that claims too many."""
+    truth = rng.random((n, 1)) < share
+    return truth.astype(float), np.where(truth, rng.beta(6, 1, (n, 1)), rng.beta(1, 6, (n, 1)))
+
+
+def test_agrees_with_ppi_python():
+    truth, guess = biased(np.random.default_rng(0), 30_000, 0.3)
+    found, arrays = (
+        shares.prediction_powered(truth[:3000], guess[:3000], guess[3000:], 0.95),
+        (truth[:3000, 0], guess[:3000, 0], guess[3000:, 0]),
+    )
+    assert found.share == pytest.approx(ppi_mean_pointestimate(*arrays), abs=1e-4)
+    np.testing.assert_allclose([found.lower, found.upper], ppi_mean_ci(*arrays, alpha=0.05), atol=3e-4)
+
+
+@pytest.mark.parametrize("share", [0.002, 0.02, 0.3])
+@pytest.mark.parametrize("blind", [False, True])
+def test_intervals_cover_rare_and_missed_types_too(share, blind):
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(600):
+        truth, guess = biased(rng, 800, share)
+        guess = guess * (not blind)
+        found = shares.prediction_powered(truth[:80], guess[:80], guess[80:], 0.95)
+        covered.append(found.lower <= truth.mean() <= found.upper)
+    assert np.mean(covered) >= 0.94
+
+
+@given(st.integers(0, 999), st.integers(1, 30), st.integers(0, 30))
+def test_a_share_lies_in_its_interval(seed, n, n_others):
+    truth, guess = biased(np.random.default_rng(seed), n + n_others, 0.3)
+    found = shares.prediction_powered(truth[:n], guess[:n], guess[n:], 0.9)
+    assert 0 <= found.lower <= found.share <= found.upper <= 1
+
+
+def test_without_labels_it_is_wilsons_interval(annotated, caplog):
+    table = uqt.tl.proportions(annotated, "batch")
+    assert list(table.columns[:5]) == ["sample", "label", "share", "lower", "upper"]
+    np.testing.assert_allclose(table.groupby("sample")["share"].sum(), 1, atol=1e-5)
+    assert "leave out the batch effect" in caplog.text
+    found = shares.from_probabilities(np.arange(50)[:, None] < 7, 0.95)
+    np.testing.assert_allclose(np.ravel(found[1:]), stats.binomtest(7, 50).proportion_ci(method="wilson"))
+
+
+def test_labels_correct_a_type_that_is_taken_for_another(model):
+    query = blobs(3000, names=(*NAMES, "new"), seed=1)
+    query.obsm["X_emb"][3::4] = query.obsm["X_emb"][::4]
+    query.obs["given"] = query.obs["cell_type"].where(np.random.default_rng(0).random(3000) < 0.2)
+    table = uqt.tl.proportions(predicted(query, model), "batch", labels_key="given", confidence=0.99)
+    truth = pd.crosstab(query.obs["batch"], query.obs["cell_type"], normalize="index").stack()
+    truth = truth[list(zip(table["sample"], table["label"], strict=True))].to_numpy()
+    assert ((table["lower"] <= truth) & (truth <= table["upper"])).all()
+    assert (table["upper"] - table["lower"]).max() < 0.2
+    query.obs["given"] = query.obs["given"].where(query.obs["batch"] != 1)
+    with pytest.warns(EvaluationWarning, match="No cell of '1' is labelled"):
+        uqt.tl.proportions(predicted(query, model), "batch", labels_key="given")
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_samples_are_the_units_of_a_difference(model, paired):
+    query = predicted(blobs(1600, batches=8, seed=1), model)
+    codes = query.obs["batch"].cat.codes
+    query.obs["treated"], query.obs["donor"] = codes >= 4, codes % 4 if paired else codes
+    table = uqt.tl.proportions(query, "donor", condition_key="treated").query("label == 'B'")
+    after, before = (table[table["condition"] == treated]["share"] for treated in (True, False))
+    expected = stats.ttest_rel(after, before) if paired else stats.ttest_ind(after, before, equal_var=False)
+    found = table[table["condition"]].iloc[0]
+    np.testing.assert_allclose([found["difference_lower"], found["difference_upper"]], expected.confidence_interval())
+    assert table[~table["condition"]]["difference"].isna().all()
