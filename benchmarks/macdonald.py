@@ -15,8 +15,8 @@ import pandas as pd
 from scipy.stats import ranksums
 
 import uqt
+from tasks import UNSEEN_CANCERS as UNSEEN
 
-UNSEEN = {"metastatic": ["ACC", "MESO", "UVM"], "new_sites": ["CHOL", "KICH", "THYM"]}
 PAPER_MODELS = ("resnet", "mc_dropout", "bilipschitz", "bilipschitz_ensemble")
 MODELS = (*PAPER_MODELS, "robust_ensemble")
 # The common target lies a little above the Resnet's best, so that every model can reach it.
@@ -50,13 +50,12 @@ def scores(development: ad.AnnData, production: ad.AnnData, n_bootstrap: int) ->
     rows = {}
     for model in MODELS:
         before, after = (uqt.tl.evaluate(stage, key=model).iloc[0] for stage in (development, production))
-        outcomes = uqt.get.outcomes(production, key=model)
         rows[model] = {
             "dev. accuracy": before["accuracy"],
             "dev. ECE": before["ece"],
             "accuracy": after["accuracy"],
             "ECE": after["ece"],
-            "F1-AUC": uqt.metrics.retention_auc(outcomes["predictive_uncertainty"], outcomes["correct"]),
+            "F1-AUC": after["f1_auc_with_unseen"],
         }
     adp = uqt.tl.adp(development, production, key=MODELS, group_key="patient", n_bootstrap=n_bootstrap)
     return pd.DataFrame.from_dict(rows, orient="index").join(adp)

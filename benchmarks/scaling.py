@@ -1,9 +1,11 @@
 """Time uqt on a simulated atlas of the lung atlas's shape, beside neighbour votes, and print markdown.
 
     python benchmarks/scaling.py [--method NAME] [--sizes 100000 1000000 10000000]
+    python benchmarks/scaling.py --tenfold
 
 The votes are timed on a sample and scaled, since their cost is linear in the query. Larger queries repeat the rows
 of the first million, and do not keep probabilities. Needs the extra `approximate`, and an otherwise idle machine.
+`--tenfold` instead shows how time and memory grow from a usual size to ten times it, one dimension at a time.
 """
 
 import argparse
@@ -19,6 +21,7 @@ from sklearn.metrics import f1_score
 from torch.utils.flop_counter import FlopCounterMode
 
 import uqt
+from growth import tenfold
 
 SCORED_ROWS = 40_000
 VOTES = {"exact vote": ({}, 2_000), "faiss vote": ({"n_probes": 16}, SCORED_ROWS)}
@@ -84,7 +87,12 @@ def main() -> None:
     parser.add_argument("--reference", type=int, default=580_000)
     parser.add_argument("--query", type=int, default=1_000_000)
     parser.add_argument("--sizes", type=int, nargs="*", default=[100_000, 1_000_000, 10_000_000])
+    parser.add_argument("--tenfold", action="store_true")
     arguments = parser.parse_args()
+    uqt.settings.verbosity, uqt.settings.progress = "warning", False
+    if arguments.tenfold:
+        print(tenfold().to_markdown(floatfmt=".3g"))
+        return
     atlas = uqt.datasets.simulate_atlas(arguments.reference, arguments.query, n_types=58, n_unseen=0, shift=0.5)
     reference, query = (atlas[atlas.obs["role"] == role].copy() for role in ("reference", "query"))
     del atlas

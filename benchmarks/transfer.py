@@ -1,9 +1,9 @@
-"""Score uqt and its usual peers on reference-to-query tasks, and print the means over tasks as markdown.
+"""Score uqt and its usual peers on reference-to-query tasks, and print the tables as markdown.
 
-    python benchmarks/transfer.py TASK.h5ad ... [--seeds 0 1 2]
+    python benchmarks/transfer.py [TASK.h5ad ...] [--seeds 0 1 2]
 
-A task has the obs columns `label`, `batch` and `role` ("reference" or "query"), and its features in obsm["X_emb"] or
-else as expression in X. A bulk query is one batch, because its sites would give its labels away.
+Without files it runs on the public tasks of `tasks.py`. The peers get uqt's own features, so all differences are the
+classifiers'. They are uncalibrated, and find unseen types by their confidence.
 """
 
 import argparse
@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import anndata as ad
-import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+import tasks
 import uqt
 
 PEERS = {
@@ -25,43 +25,42 @@ PEERS = {
     "Random forest": "random_forest",
     "Logistic regression": make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000)),
 }
-LABEL_SCORES = ["accuracy", "macro_f1", "ece", "aupr_confidence"]
-UQT_SCORES = ["aupr_model", "aupr_novelty", "coverage", "set_size", "accepted", "accepted_error", "unseen_accepted"]
+LABEL_SCORES = ["accuracy", "macro_f1", "ece"]
+RATES = ["accepted", "accepted_error", "unseen_accepted", "coverage"]
 
 
-def score_task(adata: ad.AnnData, seed: int, peers: bool) -> Iterator[tuple[str, pd.Series]]:
-    """Score the peers as they come, and uqt with and without adapting."""
-    use_rep = "X_emb" if "X_emb" in adata.obsm else "X"
-    reference = adata[adata.obs["role"] == "reference"].copy()
-    query = adata[np.random.default_rng(seed).permutation(np.flatnonzero(adata.obs["role"] == "query"))].copy()
-    options = {"use_rep": use_rep, "batch_key": "batch", "rng": seed, "progress": False}
-    for name, method in PEERS.items() if peers else ():
-        model = uqt.tl.fit(reference, "label", method=method, features="embedding", calibration=None, **options)
-        uqt.tl.predict(query, model, progress=False)
-        yield name, uqt.tl.evaluate(query).iloc[0][LABEL_SCORES]
+def score_task(reference: ad.AnnData, query: ad.AnnData, seed: int) -> Iterator[tuple[str, dict[str, float]]]:
+    """Score the peers, and uqt with and without adapting."""
+    options = {"use_rep": tasks.features(reference), "batch_key": "batch", "rng": seed}
+    for name, method in PEERS.items():
+        uqt.tl.predict(query, uqt.tl.fit(reference, "label", method=method, calibration=None, genes=False, **options))
+        scores = uqt.tl.evaluate(query).iloc[0]
+        yield name, {**scores[LABEL_SCORES], "finds unseen": scores["aupr_confidence"]}
     model = uqt.tl.fit(reference, "label", **options)
     for name, adapt in (("uqt", False), ("uqt, adapted", True)):
-        uqt.tl.predict(query, model, batch_key=None if use_rep == "X" else "batch", adapt=adapt, progress=False)
-        yield name, uqt.tl.evaluate(query).iloc[0][LABEL_SCORES + UQT_SCORES]
+        uqt.tl.predict(query, model, batch_key="batch" if model.features.unit == "cell" else None, adapt=adapt)
+        scores = uqt.tl.evaluate(query).iloc[0]
+        yield name, {**scores[LABEL_SCORES], "finds unseen": scores["aupr_novelty"], **scores[RATES]}
 
 
 def main() -> None:
-    """Run the benchmark. The peers run on the first seed only."""
+    """Run the benchmark."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="+", type=Path)
+    parser.add_argument("tasks", nargs="*", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", uqt.exceptions.CalibrationWarning)  # said of peers, whose status is not scored
+    uqt.settings.verbosity, uqt.settings.progress = "warning", False
+    warnings.simplefilter("ignore", uqt.exceptions.UqtWarning)  # of peers, whose status is not scored
     rows = {
-        (method, path.stem, seed): scores
-        for path in arguments.tasks
+        (method, name, seed): scores
         for seed in arguments.seeds
-        for method, scores in score_task(ad.read_h5ad(path), seed, peers=seed == arguments.seeds[0])
+        for name, reference, query in tasks.load(arguments.tasks, seed)
+        for method, scores in score_task(reference, query, seed)
     }
-    by_task = pd.DataFrame(rows).T[LABEL_SCORES + UQT_SCORES].astype(float).groupby(level=[0, 1], sort=False).mean()
+    by_task = pd.DataFrame(rows).T.groupby(level=[0, 1], sort=False).mean()
     print(by_task.groupby(level=0, sort=False).mean().to_markdown(floatfmt=".3f"))
-    for score in ("accuracy", "accepted_error", "coverage"):
-        print(f"\n{score}\n", by_task[score].unstack(0).dropna(axis=1).to_markdown(floatfmt=".3f"), sep="\n")
+    for score in ("accuracy", "finds unseen", *RATES):
+        print(f"\n{score}\n", by_task[score].unstack(0).dropna(axis=1, how="all").to_markdown(floatfmt=".3f"), sep="\n")
 
 
 if __name__ == "__main__":

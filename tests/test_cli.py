@@ -1,14 +1,22 @@
 import csv
+import gzip
+import io
 import logging
+import signal
+import sys
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import anndata as ad
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
+from scipy.io import mmwrite
 
 import uqt
-from synthetic import blobs, predicted, tumours
+from synthetic import NAMES, blobs, cells, in_liver, predicted, tissues, tumours
 from uqt._cli import main
 
 
@@ -75,7 +83,7 @@ def test_expression_left_on_disk_reaches_the_report():
     run("predict tumours.h5ad -m bulk.uqt -o out.csv --report page.html --report-by cancer_type")
     page = Path("page.html").read_text("utf-8")
     assert "By cancer_type" in page
-    assert "No group of cells is unlike the reference" in page
+    assert "No group of samples is unlike the reference" in page
 
 
 @pytest.mark.parametrize(
@@ -159,6 +167,13 @@ def test_label_tree(capsys):
         ("fit query.h5ad -o new.uqt --use-rep X", "X is not a matrix"),
         ("fit query.h5ad -o new.uqt --method typo", "is not known"),
         ("fit query.h5ad -o new.uqt --method-params [1]", "not a JSON object"),
+        ("predict broken.h5 -m model.uqt -o out.csv", "broken.h5 does not exist"),
+        ("update query.h5ad -m model.uqt -o new.uqt", "Say where the labels are"),
+        ("update query.h5ad -m model.uqt -o new.uqt --labels-file sheet.csv", "no column 'label'"),
+        (
+            "update query.h5ad -m model.uqt -o new.uqt --labels-file sheet.csv --labels type",
+            "cells that the query lacks",
+        ),
         ("evaluate query.h5ad", "no results"),
         ("evaluate sheet.csv", "not an .h5ad file"),
         ("info query.h5ad", "query.h5ad"),
@@ -189,3 +204,113 @@ def test_interrupted_write_keeps_the_earlier_output(monkeypatch):
     with pytest.raises(SystemExit, match="130"):
         run("predict query.h5ad -m model.uqt -o out.csv")
     assert files() == before
+
+
+def write_cell_ranger(adata, path):
+    """A folder or an .h5 file of version 3, with an antibody that is named like a gene."""
+    x = sparse.hstack([adata.X, np.full((adata.n_obs, 1), 900)], "csr", int)
+    names, kinds = [*adata.var_names, "Gene0"], ["Gene Expression"] * adata.n_vars + ["Antibody Capture"]
+    features = pd.DataFrame({"id": [f"ID{i}" for i in range(len(names))], "name": names, "feature_type": kinds})
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    if path.endswith(".h5"):
+        with h5py.File(path, "w") as file:
+            arrays = {"data": x.data, "indices": x.indices, "indptr": x.indptr, "shape": x.shape[::-1]}
+            texts = {"barcodes": adata.obs_names} | {
+                f"features/{name}": column for name, column in features.assign(genome="x").items()
+            }
+            for name, values in (
+                arrays | {name: np.array(list(column), "S") for name, column in texts.items()}
+            ).items():
+                file[f"matrix/{name}"] = values
+        return
+    Path(path).mkdir()
+    with gzip.open(f"{path}/matrix.mtx.gz", "wb") as file:
+        mmwrite(file, x.T)
+    features.to_csv(f"{path}/features.tsv.gz", sep="\t", header=False, index=False)
+    adata.obs[[]].to_csv(f"{path}/barcodes.tsv.gz", header=False)
+
+
+def test_cell_rangers_samples_to_labels_and_a_picture(counts_model, capsys):
+    counts_model.save("counts.uqt")
+    write_cell_ranger(first := cells(90, seed=1), "a/outs/filtered_feature_bc_matrix")
+    write_cell_ranger(second := cells(90, seed=2), "b_filtered_feature_bc_matrix.h5")
+    run("predict a b_filtered_feature_bc_matrix.h5 -m counts.uqt -o out.h5ad --report page.html")
+    result = ad.read_h5ad("out.h5ad")
+    assert uqt.get.mapping(result)["n"].to_dict() == {"a": 90, "b": 90}
+    expected = predicted(ad.concat([first, second]), counts_model)
+    np.testing.assert_allclose(result.obsm["uqt_proba"], expected.obsm["uqt_proba"], atol=1e-5)
+    assert "The embedding, coloured by label" in Path("page.html").read_text("utf-8")
+    run("info counts.uqt")
+    assert "A query needs the genes of single cells" in capsys.readouterr().out
+
+
+def test_gene_names_are_added_on_request(counts_model):
+    counts_model.save("counts.uqt")
+    query = cells(30, seed=1)
+    table = pd.DataFrame({"symbol": query.var_names, "entrez": range(1000, 1400)})
+    table.to_csv("genes.csv", index=False)
+    query.var_names = table["entrez"].astype(str).to_numpy()
+    write(query, "ids.h5ad")
+    run("predict ids.h5ad -m counts.uqt -o out.csv --add-gene-names genes.csv")
+    assert list(pd.read_csv("out.csv")["uqt_label"]) == list(query.obs["cell_type"])
+
+
+def test_suggest_then_update_or_calibrate(capsys):
+    query = blobs(600, names=(*NAMES, "new"), seed=1)
+    query.obs_names = "=" + query.obs_names
+    write(query, "query.h5ad")
+
+    def filled_in(name, arguments):
+        run(f"suggest query.h5ad -m model.uqt -o {name} {arguments}")
+        table = pd.read_csv(name, index_col=0)
+        table["label"] = query.obs["cell_type"][table.index.str[1:]].to_numpy()
+        table.to_csv(name, sep=";", decimal=",", encoding="utf-8-sig")  # as a European Excel saves it
+        return name
+
+    run(f"update query.h5ad -m model.uqt --labels-file {filled_in('learn.csv', '-n 90')} -o new.uqt")
+    assert uqt.tl.evaluate(predicted(query, "new.uqt"))["accuracy_with_unseen"].item() > 0.97
+    run(
+        f"calibrate query.h5ad -m new.uqt --labels-file {filled_in('fair.csv', '-n 200 --purpose calibrate')} --adapt "
+        "-o sure.uqt"
+    )
+    assert uqt.load("sure.uqt").origin["n_calibration_rows"] == 200
+    assert "suggested for learning" not in capsys.readouterr().err
+    run("calibrate query.h5ad -m new.uqt --labels-file learn.csv -o unsure.uqt")
+    assert "suggested for learning" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        run("suggest query.h5ad -m model.uqt -o learn.csv")
+    assert "may hold labels" in capsys.readouterr().err
+
+
+def test_biopsies():
+    (tumours, normals), biopsies = tissues(), in_liver(0.4)
+    for name, adata in [("tumours", tumours), ("normals", normals), ("biopsies", biopsies)]:
+        adata.to_df().T.to_csv(f"{name}.csv")
+    pd.concat([tumours.obs, normals.obs]).to_csv("sheet.csv", index_label="sample")
+    run(
+        "fit tumours.csv --metadata sheet.csv --background normals.csv --background-key organ --method wknn -o bulk.uqt"
+    )
+    run("predict biopsies.csv -m bulk.uqt --exclude LIHC -o out.csv --report page.html")
+    assert set(pd.read_csv("out.csv")["uqt_host"]) == {"liver"}
+    assert "<td>liver</td>" in Path("page.html").read_text("utf-8")
+
+
+def test_labels_in_any_script_on_any_stream(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    run("info model.uqt")
+    assert rb"c\xe9lula" in stream.buffer.getvalue()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("swallowed", [False, True])
+def test_a_signal_leaves_nothing_behind(number, swallowed, monkeypatch):
+    def write_and_be_signalled(_, path):
+        path.write_text("half")
+        with suppress(KeyboardInterrupt) if swallowed else nullcontext():
+            signal.raise_signal(number)
+
+    before, handler = set(Path().rglob("*")), signal.signal(number, signal.default_int_handler)
+    monkeypatch.setattr(ad.AnnData, "write_h5ad", write_and_be_signalled)
+    with pytest.raises(SystemExit, match=str(128 + number)):
+        run("predict query.h5ad -m model.uqt -o out.h5ad")
+    assert (set(Path().rglob("*")), signal.signal(number, handler)) == (before, signal.default_int_handler)

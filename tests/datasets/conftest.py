@@ -1,6 +1,7 @@
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from threading import Thread
+from types import SimpleNamespace
 
 import pytest
 
@@ -20,6 +21,7 @@ def server(tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "served")) as server:
         monkeypatch.setattr(_download, "GITHUB", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(_hlca, "URL", f"http://127.0.0.1:{server.server_port}/hlca.h5ad")
+        monkeypatch.setattr("pooch.core.time", SimpleNamespace(sleep=lambda _: None))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server

@@ -1,4 +1,5 @@
 from hashlib import sha256
+from http.server import SimpleHTTPRequestHandler
 
 import pytest
 
@@ -48,3 +49,11 @@ def test_offline(server, data_dir):
     with pytest.raises(OSError, match=r"(?s)Could not download http.*data\.csv.*UQT_DATA_DIR"):
         fetch("data.csv", SHA256)
     assert not list(data_dir.iterdir())
+
+
+def test_a_busy_server_is_tried_again_and_the_file_follows_the_umask(tmp_path, monkeypatch):
+    (tmp_path / "served" / "data.csv").write_bytes(CONTENT)
+    answers = [lambda handler: handler.send_error(503), SimpleHTTPRequestHandler.do_GET]
+    monkeypatch.setattr(SimpleHTTPRequestHandler, "do_GET", lambda handler: answers.pop(0)(handler))
+    assert fetch("data.csv", SHA256).stat().st_mode == (tmp_path / "served" / "data.csv").stat().st_mode
+    assert not answers

@@ -2,6 +2,7 @@ import anndata as ad
 import h5py
 import numpy as np
 import pandas as pd
+import pooch
 import pytest
 from scipy import sparse
 
@@ -31,8 +32,11 @@ def write(path, place="X", x=EMBEDDING, drop=(), **columns):
 
 
 @pytest.mark.parametrize("matrix", [np.asarray, sparse.csr_matrix])
-def test_zenodo_is_downloaded_once_and_cut_to_the_core(tmp_path, matrix):
+def test_zenodo_is_downloaded_once_and_cut_to_the_core(tmp_path, matrix, monkeypatch):
     served = write(tmp_path / "served" / "hlca.h5ad", x=matrix(EMBEDDING))
+    with pytest.raises(ValueError, match="wrong checksum"):
+        datasets.hlca()
+    monkeypatch.setattr(_hlca, "SHA256", pooch.file_hash(str(served)))
     datasets.hlca()
     served.unlink()
     atlas = datasets.hlca()

@@ -34,7 +34,7 @@ def test_real_tables(task, n_genes, query_types, real_data, monkeypatch, tmp_pat
 def test_repeats_leaks_and_normal_tissue(monkeypatch):
     barcodes = ["A1-0001-01A", "A1-0002-06A", "A1-0001-01B", "A1-0002-01A", "B2-0003-11A", "A1-0001-01A"]
     table = pd.DataFrame({"tcga_id": [f"TCGA-{code}" for code in barcodes], "study": "SKCM", "ENSG1": range(6)})
-    monkeypatch.setattr(_tcga, "_read_frame", lambda *_: table)
+    monkeypatch.setattr(_tcga, "read_r_object", lambda *_: table)
     adata = datasets.tcga("metastatic")
     np.testing.assert_array_equal(adata.X, [[0], [1], [4]])
     assert adata.obs["role"].tolist()[:2] == ["reference", "query"]
@@ -45,3 +45,12 @@ def test_repeats_leaks_and_normal_tissue(monkeypatch):
 def test_unknown_task():
     with pytest.raises(ValueError, match="'new_sites' or 'metastatic'"):
         datasets.tcga("all")
+
+
+def test_pairs(real_data, monkeypatch):
+    monkeypatch.setenv("UQT_DATA_DIR", str(real_data / "downloads"))
+    pairs = datasets.tcga_pairs()
+    assert pairs.obs["sample_type"].value_counts().to_dict() == {"normal": 232, "primary": 232}
+    assert (pairs.obs.groupby("patient", observed=True)["sample_type"].nunique() == 2).all()
+    assert pairs["TCGA-BR-6453-01A-11R-1802-13", "A2M"].X.item() == pytest.approx(14.68)
+    assert pairs.obs["cancer_type"].isna().equals(pairs.obs["sample_type"] == "normal")

@@ -61,7 +61,7 @@ def test_uncertainty_by_true_type(joint):
     np.testing.assert_allclose([bar.get_bbox().intervalx for bar in novelty.patches], quartiles, rtol=1e-5)
     assert [bar.get_facecolor() == novelty.patches[0].get_facecolor() for bar in novelty.patches] == [1, 1, 1, 0]
     assert f"AUPR {uqt.tl.evaluate(joint).loc['all', 'aupr_novelty']:.2f}" in novelty.get_title()
-    assert "one sample" in model.texts[0].get_text()
+    assert "one draw" in model.texts[0].get_text()
 
 
 def test_uncertainty_of_few_rows_without_truth(joint):
@@ -80,8 +80,16 @@ def test_several_keys_and_odd_names_draw(joint, name, n_axes):
 
 
 def test_errors_leave_no_figure(joint):
-    with pytest.raises(ValueError, match="one sample"):
+    with pytest.raises(ValueError, match="one draw"):
         uqt.pl.retention(joint, uncertainty="model")
-    with pytest.raises(ValueError, match="coarser groupby"):
-        uqt.pl.uncertainty(joint, groupby="uqt_novelty")
     assert not plt.get_fignums()
+
+
+def test_thousands_of_classes_show_the_largest_and_say_so(joint):
+    joint.obs["fine"] = [f"type {i // 2 if i < 40 else i}" for i in range(joint.n_obs)]
+    with pytest.warns(uqt.exceptions.EvaluationWarning, match="150 largest"):
+        panel = uqt.pl.uncertainty(joint, groupby="fine", uncertainty="novelty", show=False).axes[0]
+    assert sum(text.get_text().endswith("(2)") for text in panel.get_yticklabels()) == 20
+    panel = uqt.pl.confusion(joint, "fine", show=False).axes[0]
+    assert len(panel.get_yticklabels()) == 100
+    assert "100 largest" in panel.get_title()

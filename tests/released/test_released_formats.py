@@ -17,7 +17,7 @@ def test_every_method_has_a_fixture():
     assert {path.stem for path in MODELS} >= set(uqt.models.METHODS)
 
 
-@pytest.mark.filterwarnings("ignore::uqt.exceptions.GeneWarning", "ignore::uqt.exceptions.ScaleWarning")
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.UqtWarning")
 @pytest.mark.parametrize("saved_again", [False, True])
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_model_gives_its_results(path, saved_again, tmp_path):

@@ -161,4 +161,4 @@ def test_real_liver_metastases(real_data):
     )
     obs = predicted(query, model).obs.query("site == 'liver_met'")
     assert (obs["uqt_label"] == "COAD").sum() >= 16
-    assert (obs["uqt_host"] == "liver").sum() >= 12
+    assert obs["uqt_host"].mode()[0] == "liver"

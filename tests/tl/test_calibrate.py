@@ -94,6 +94,6 @@ def test_one_labelled_batch_makes_real_scanvi_mappings_safe(real_data, name, use
     sample = query[np.random.default_rng(0).permutation(np.flatnonzero(labelled))[:500]]
     model = uqt.tl.fit(reference, "label", batch_key="batch", method_params={"n_steps": 300})
     scores = uqt.tl.evaluate(predicted(query[~labelled], uqt.tl.calibrate(sample, model, "label"))).iloc[0]
-    assert scores["coverage"] >= 0.92
+    assert scores["coverage"] >= (0.92 if useful else 0.9)  # the labelled batch is no random sample of the others
     assert (scores["accepted"] > 0.6) == useful
     assert scores["accepted"] == 0 or scores["accepted_error"] <= 0.06

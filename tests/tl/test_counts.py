@@ -183,7 +183,7 @@ def test_genes_show_what_an_embedding_hides(two_views, caplog):
 
 
 def test_genes_settle_what_an_embedding_leaves_open_but_do_not_overturn_it(two_views):
-    query = hidden_by_the_embedding(150, WITH_NEW[:3], 1)[::3].copy()
+    query = hidden_by_the_embedding(120, WITH_NEW[:3], 1)[::3].copy()
     query.obsm["X_emb"][:] = [3, 3, 0, 0, 0, 0]
     assert set(predicted(query, two_views).obs["uqt_label"]) == {"B"}
     query.obsm["X_emb"][:] = [0, 6, 0, 0, 0, 0]

@@ -19,6 +19,12 @@ def model():
 
 
 @pytest.fixture(scope="module")
+def panel():
+    """With so few genes, a model goes by their values and not by their ranks."""
+    return uqt.tl.fit(tumours(), use_rep="X", n_top_genes=80, **QUICK)
+
+
+@pytest.fixture(scope="module")
 def expected(model):
     return predicted(tumours(60, seed=1), model)
 
@@ -66,10 +72,11 @@ def test_preprocessing_is_learnt_from_training_rows_alone():
     assert len(fingerprints) == 1
 
 
-def test_missing_genes_are_reported_and_lower_certainty(model, expected, tmp_path):
-    with pytest.warns(UserWarning, match=r"lacks \d+ of the model's 100 genes"):
-        query = predicted(tumours(60, seed=1)[:, np.arange(200) % 3 > 0], model)
-    assert 20 < len(query.uns["uqt"]["missing_genes"]) < 45
+def test_missing_genes_are_reported_and_lower_certainty(panel, tmp_path):
+    expected = predicted(tumours(60, seed=1), panel)
+    with pytest.warns(UserWarning, match=r"lacks \d+ of the model's 80 genes"):
+        query = predicted(tumours(60, seed=1)[:, np.arange(200) % 3 > 0], panel)
+    assert 15 < len(query.uns["uqt"]["missing_genes"]) < 45
     assert uqt.get.outcomes(query)["correct"].mean() > 0.95
     assert (query.obs["uqt_predictive_uncertainty"] > expected.obs["uqt_predictive_uncertainty"]).mean() > 0.9
     query.write_h5ad(tmp_path / "a.h5ad")
@@ -90,34 +97,42 @@ def test_too_few_shared_genes_shows_both_namings(model):
         (lambda x: np.log10(x + 1), "log values"),
     ],
 )
-def test_other_scales_are_converted_with_a_warning(model, expected, convert, scale):
+def test_other_scales_are_converted_with_a_warning(panel, convert, scale):
+    expected = predicted(tumours(60, seed=1), panel)
     with pytest.warns(UserWarning, match=rf"look like {scale}.*reference held counts.*converted"):
-        query = predicted(with_values(expected, convert), model)
+        query = predicted(with_values(expected, convert), panel)
     assert list(query.obs["uqt_label"]) == list(expected.obs["uqt_label"])
     assert (query.obs["uqt_status"] == expected.obs["uqt_status"]).mean() > 0.85
 
 
 def test_counts_are_converted_for_a_log_reference():
-    model = uqt.tl.fit(with_values(tumours(), lambda x: np.log2(per_million(x) + 1)), use_rep="X", **QUICK)
+    model = uqt.tl.fit(
+        with_values(tumours(), lambda x: np.log2(per_million(x) + 1)), use_rep="X", n_top_genes=80, **QUICK
+    )
     with pytest.warns(UserWarning, match="look like counts"):
         outcomes = uqt.get.outcomes(predicted(tumours(60, seed=1), model))
     assert outcomes["correct"].all()
     assert (outcomes["status"] == "confident").mean() > 0.8
 
 
-@pytest.mark.parametrize(
-    ("convert", "message"),
-    [
-        (z_scores, "look like z-scores.*cannot be restored"),
-        (lambda x: per_million(x / np.random.default_rng(0).lognormal(0, 1.2, 200)), "gene length"),
-    ],
-)
-def test_scales_that_cannot_be_converted_are_refused(model, convert, message):
-    query = with_values(tumours(60, seed=1), convert)
+@pytest.mark.parametrize("fitted", ["model", "panel"])
+def test_z_scores_are_refused_and_unlike_biology_is_novel(fitted, request):
+    model, query = request.getfixturevalue(fitted), with_values(tumours(60, seed=1), z_scores)
     before = snapshot(query)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises(ValueError, match=r"look like z-scores.*cannot be restored"):
         uqt.tl.predict(query, model)
     assert snapshot(query) == before
+    unlike = with_values(tumours(60, seed=1), lambda x: per_million(x * np.random.default_rng(0).lognormal(0, 2, 200)))
+    with pytest.warns(uqt.exceptions.UqtWarning):
+        assert set(predicted(unlike, model).obs["uqt_status"]) == {"novel"}
+
+
+@pytest.mark.parametrize("fitted", ["model", "panel"])
+def test_empty_samples_are_set_aside(fitted, request):
+    model, query = request.getfixturevalue(fitted), tumours(30, seed=1)
+    query.X[:5] = 0
+    assert list(predicted(query, model).obs["uqt_reason"][:5]) == ["no counts"] * 5
+    np.testing.assert_allclose(*(predicted(q, model).obsm["uqt_proba"][-25:] for q in (query, query[5:])), atol=1e-6)
 
 
 def test_a_centred_reference_takes_only_centred_queries():

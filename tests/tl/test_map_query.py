@@ -1,10 +1,12 @@
 import logging
+import os
 import pickle
 import random
 import sys
 import warnings
 from collections import defaultdict
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
@@ -16,6 +18,7 @@ from scipy import sparse
 
 import uqt
 from synthetic import QUICK, snapshot
+from uqt._cli import main
 
 GENES = [f"ENSG{number:011}" for number in range(40)]
 PROFILES = np.random.default_rng(0).gamma(0.7, 6, (3, len(GENES))) + 0.2
@@ -318,3 +321,55 @@ def test_real_donors(real_data, train):
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of rare types
         uqt.tl.predict(query, uqt.tl.fit(reference, use_rep="latent", method="wknn"))
     assert (query.obs["uqt_label"].astype(str) == query.obs["cell_type"].astype(str)).mean() > 0.7
+
+
+def test_the_users_own_embedding_is_kept_and_not_mistaken_for_the_mapping(scanvi, query, expected):
+    query.obsm["X_scANVI"] = own = np.zeros((129, 5))
+    with pytest.raises(ValueError, match="another key_added"):
+        mapped(query, scanvi)
+    for _ in range(2):
+        np.testing.assert_array_equal(mapped(query, scanvi, key_added="X_mapped"), expected)
+    assert query.obsm["X_scANVI"] is own
+    reference = ad.AnnData(obs=scanvi.adata.obs, obsm={"X_scANVI": scanvi.adata.obsm["latent"]})
+    uqt.tl.predict(query, uqt.tl.fit(reference, method="wknn"))
+    assert query.uns["uqt"]["use_rep"] == "X_mapped"
+
+
+def test_under_slurm(scanvi, query, expected, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "4")
+    monkeypatch.setenv("SLURM_JOB_NAME", "annotate")
+    np.testing.assert_array_equal(mapped(query, scanvi), expected)
+    assert os.environ["SLURM_JOB_NAME"] == "annotate"
+
+
+def test_surgery_trains_a_batch_embedding(train, query):
+    model = train("SCVI", counts(60, 0), 1, SMALL | {"batch_representation": "embedding"}, batch_key="batch")
+    assert np.abs(mapped(query, model, max_epochs=1).copy() - mapped(query, model, max_epochs=5)).max() > 1e-4
+
+
+def test_covariates_that_the_encoder_never_sees_are_not_needed(train, tmp_path):
+    reference = counts(60, 0)
+    reference.obs["mito"] = np.linspace(0, 1, 60)
+    covariates = {"categorical_covariate_keys": ["cell_type"], "continuous_covariate_keys": ["mito"]}
+    train("SCVI", reference, 1, {}, batch_key="batch", **covariates).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="no correction"):
+        found = mapped(ad.AnnData(reference.X, var=reference.var), tmp_path / "model" / "model.pt")
+    np.testing.assert_allclose(found, reference.obsm["latent"], atol=1e-5)
+
+
+def test_symbols_for_a_model_of_ids(scanvi, query, expected):
+    query.var_names = symbols = [f"Gene{i}" for i in range(40)]
+    with pytest.raises(ValueError, match=r"uqt\.pp\.add_gene_names"):
+        mapped(query, scanvi)
+    uqt.pp.add_gene_names(query, table=pd.DataFrame({"symbol": symbols, "ensgene": GENES}))
+    np.testing.assert_array_equal(mapped(query, scanvi), expected)
+
+
+def test_the_command_line_maps_first(scanvi, query, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(uqt.tl, "map_query", partial(uqt.tl.map_query, max_epochs=2))
+    scanvi.save("scanvi")
+    uqt.tl.fit(scanvi.adata.copy(), use_rep="latent", **QUICK).save("model.uqt")
+    query.copy().write_h5ad("query.h5ad")
+    main(["predict", "query.h5ad", "-m", "model.uqt", "--scvi-model", "scanvi", "-o", "out.csv", "-q"])
+    assert (pd.read_csv("out.csv")["uqt_label"].to_numpy() == query.obs["cell_type"].to_numpy()).mean() > 0.95

@@ -145,7 +145,7 @@ def test_a_prototype_averages_at_least_five_rows(sizes, seed):
     x = rng.standard_cauchy((len(y), 2)).round().astype(np.float32)
     prototypes = find_prototypes(x, y, len(sizes), 100, rng)
     assert prototypes.counts.sum(1).min() >= 5
-    covered = prototypes.counts.any(0)[y]
+    covered = prototypes.counts.sum(0)[y] > 0
     np.testing.assert_allclose(prototypes.counts.sum(1) @ prototypes.centres, x[covered].sum(0), atol=0.1, rtol=1e-4)
 
 

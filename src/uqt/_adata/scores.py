@@ -32,7 +32,7 @@ def require_score(rows: pd.DataFrame, name: str, key: str) -> np.ndarray:
     values = read_score(rows, name)
     if np.isnan(values).any():
         raise ValueError(
-            f"The results under key={key!r} lack the {name} score: a method with one sample cannot split its "
+            f"The results under key={key!r} lack the {name} score: a method with one draw cannot split its "
             "uncertainty. Use uncertainty='predictive'."
         )
     return values

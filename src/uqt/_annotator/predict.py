@@ -75,8 +75,8 @@ class Predictor:
         proba, disagreement, feature_novelty = self.classify(x)
         novelty = feature_novelty = np.where(cells.empty, np.float32(calibration.utter_novelty), feature_novelty)
         if self.genes is not None and cells.genes is not None:
-            proba = self.genes.vote(proba, cells.genes)
             novelty = self.genes.novelty(novelty, cells.genes, proba.argmax(1))
+            proba = self.genes.vote(proba, cells.genes)
         if adaptation is not None:
             novelty = novelty / adaptation.novelty_excess
         proba = calibration.smooth(proba, novelty)

@@ -16,7 +16,7 @@ from uqt._annotator.results import Results, named
 from uqt._annotator.scores import Scores
 from uqt._features.matrix import Matrix, spread_out
 from uqt._messages import listing, track, warn
-from uqt._schema import MAPPING_QUALITIES, NO_REASON, REASONS, REFERENCE, STATUSES
+from uqt._schema import MAPPING_QUALITIES, NO_REASON, REASONS, REFERENCE
 from uqt._threads import in_threads
 from uqt._uncertainty import geometry
 from uqt._uncertainty.conformal import pvalues
@@ -149,7 +149,8 @@ def annotate(run: Run, matrix: Matrix, batches: np.ndarray, batch_names: list[st
         columns["mapping"][positions] = MAPPING_QUALITIES.index(plans[batch].quality.verdict)
     by_name = {batch_names[batch]: plans[batch] for batch in members}
     if unit == "sample":
-        _warn_of_unlike_cohorts({batch_names[batch]: columns["status"][own] for batch, own in members.items()}, by_name)
+        unlike = np.isin(columns["reason"], [REASONS.index("unlike the reference"), REASONS.index("failed mapping")])
+        _warn_of_unlike_cohorts({batch_names[batch]: unlike[own] for batch, own in members.items()})
     else:
         _warn_of_failures(by_name, unit)
     if options.adapt and np.isfinite(run.thresholds.confidence[run.level]).any():
@@ -179,12 +180,11 @@ def _warn_of_failures(plans: Mapping[str, BatchPlan], unit: str) -> None:
         )
 
 
-def _warn_of_unlike_cohorts(statuses: Mapping[str, np.ndarray], plans: Mapping[str, BatchPlan]) -> None:
-    novel = {name: codes == STATUSES.index("novel") for name, codes in statuses.items()}
+def _warn_of_unlike_cohorts(novel: Mapping[str, np.ndarray]) -> None:
     unlike = [
         f"{flags.sum()} of the {len(flags)} samples of {name!r}"
         for name, flags in novel.items()
-        if (flags.sum() >= RULES.least_samples and flags.mean() > 0.5) or plans[name].quality.verdict == "failed"
+        if flags.sum() >= RULES.least_samples and flags.mean() > 0.5
     ]
     if unlike:
         warn(

@@ -1,5 +1,6 @@
 """What the page says, as plain values and tables."""
 
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
@@ -18,6 +19,7 @@ from uqt._adata.slots import kept_probabilities, read_record, result_names, slot
 from uqt._report import figures
 from uqt._report.advice import REASONS, next_steps
 from uqt._settings import quiet
+from uqt.exceptions import EvaluationWarning
 from uqt.pl._colors import STATUS_COLORS
 from uqt.tl._explain import explanation
 
@@ -110,7 +112,7 @@ def _one_by_one(adata: AnnData, shown: np.ndarray, key: str) -> list[dict[str, A
     """Each one's results, with its top candidates as pairs of a label and its probability, and its genes."""
     names = {"status", "label", "confidence", "reason", "purity", "host"} & set(result_names(adata, key))
     results = pd.DataFrame({name: get.result(adata, name, key).array for name in names} | {"name": adata.obs_names})
-    adata.obs["_one"] = pd.Categorical(np.where(shown, np.arange(adata.n_obs).astype(str), None))
+    adata.obs["_one"] = pd.Categorical.from_codes(np.where(shown, shown.cumsum() - 1, -1), np.flatnonzero(shown))
     genes, listed = _genes(adata, "_one", key), []
     level = read_record(adata, key).get("level")
     proba = get.probabilities(adata, key, level=level) if kept_probabilities(adata, key) else None
@@ -143,7 +145,8 @@ def _truth(
     of_query = in_query[rows].any()
     if not len(rows := rows[(in_query[rows] == of_query) & ~failed[rows]]):
         return None
-    scores = tl.evaluate(adata[rows], truth_key, key=key).to_dict("records")[0]
+    with warnings.catch_warnings(action="ignore", category=EvaluationWarning):  # the page says so itself
+        scores = tl.evaluate(adata[rows], truth_key, key=key).to_dict("records")[0]
     return {
         "column": truth_key or get.labels_key(adata, key),
         "of_query": of_query,

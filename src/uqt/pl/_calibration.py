@@ -8,6 +8,7 @@ import pandas as pd
 
 from uqt._adata.columns import read_groups
 from uqt.metrics import expected_calibration_error, reliability_bins
+from uqt.metrics._checks import check_count
 from uqt.pl._figure import Save, as_list, finish, legend, line, named, panel_grid
 from uqt.pl._scored import scored_rows
 
@@ -78,6 +79,7 @@ def calibration(
     )
     scored, note = scored_rows(adata, truth_key, [each for keys in fits.values() for each in keys], include_unseen)
     groups = np.zeros(adata.n_obs) if groupby is None else read_groups(adata, groupby, "groupby").codes
+    check_count(n_bins, "n_bins")
 
     axes = panel_grid(ax, 1, 1, (5.2, 6.2))
     panel, entries, counts = axes[0, 0], [], []

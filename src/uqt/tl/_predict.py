@@ -94,7 +94,7 @@ def predict(
     `obs["uqt_status"]`
         `novel` if unlike the reference, else `confident` if accepted at `error_rate`, else `ambiguous`.
     `obs["uqt_predictive_uncertainty"]`, `obs["uqt_model_uncertainty"]`, `obs["uqt_data_uncertainty"]`
-        Between 0 and 1; the first is the sum of the others, which are NaN for a method with one sample.
+        Between 0 and 1; the first is the sum of the others, which are NaN for a method with one draw.
     `obs["uqt_novelty"]`, `obs["uqt_novelty_pvalue"]`
         How unlike the reference the row is.
     `obs["uqt_mapping"]`

@@ -1,0 +1,49 @@
+"""Reference-to-query tasks, built from `uqt.datasets` or read from files.
+
+A task has the obs columns `label`, `batch` and `role` ("reference" or "query"), and its features in obsm["X_emb"] or
+else as genes in X. Query labels that the reference lacks are its unseen types.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+
+import uqt
+
+UNSEEN_CANCERS = {"metastatic": ["ACC", "MESO", "UVM"], "new_sites": ["CHOL", "KICH", "THYM"]}
+Task = tuple[str, ad.AnnData, ad.AnnData]
+
+
+def public_tasks(tumours: bool) -> Iterator[tuple[str, ad.AnnData]]:
+    """Those that anyone can download."""
+    pancreas = uqt.datasets.pancreas()
+    unseen = pancreas.obs["cell_type"].isin(["stellate", "schwann"]) & (pancreas.obs["role"] == "reference")
+    pancreas.obs["label"] = pancreas.obs["cell_type"]
+    yield "Pancreas, scArches", pancreas[(pancreas.obs["species"] == "human") & ~unseen]
+
+    blood = uqt.datasets.pbmc_counts()
+    blood.obs["label"] = blood.obs["cell_type"]
+    blood.obs["role"] = np.where(blood.obs["condition"] == "ctrl", "reference", "query")
+    yield "Blood counts, interferon", blood[(blood.obs["role"] == "query") | (blood.obs["label"] != "B cells")]
+
+    for name, unseen_types in UNSEEN_CANCERS.items() if tumours else ():
+        tcga = uqt.datasets.tcga(name)
+        tcga.obs["label"] = tcga.obs["cancer_type"]
+        tcga.obs.loc[tcga.obs["label"].isin(unseen_types), "role"] = "query"
+        # A query's sites, most with one cancer, would give its labels away.
+        tcga.obs["batch"] = np.where(tcga.obs["role"] == "query", "cohort", tcga.obs["site"])
+        yield f"TCGA, {name.replace('_', ' ')}", tcga
+
+
+def load(files: list[Path], seed: int = 0, tumours: bool = True) -> Iterator[Task]:
+    """Yield each task's name, reference and shuffled query: of the files, or without any the public ones."""
+    for name, adata in ((path.stem, ad.read_h5ad(path)) for path in files) if files else public_tasks(tumours):
+        query = np.random.default_rng(seed).permutation(np.flatnonzero(adata.obs["role"] == "query"))
+        yield name, adata[adata.obs["role"] == "reference"].copy(), adata[query].copy()
+
+
+def features(adata: ad.AnnData) -> str:
+    """A task's `use_rep`."""
+    return "X_emb" if "X_emb" in adata.obsm else "X"
