@@ -46,7 +46,7 @@ def run_demo(folder: Path) -> None:
 
 
 def _hide_labels(adata: AnnData) -> NDArray[np.bool_]:
-    """Add the column of labels that the model may see, and return which rows lack one."""
+    """Add the column of labels that the model may see, and return which cells lack one."""
     truth = adata.obs[TRUTH_KEY]
     drawn = truth.groupby(truth, observed=True).sample(frac=HIDDEN_SHARE, random_state=0)
     hidden = (truth == HIDDEN_TYPE) | truth.index.isin(drawn.index)

@@ -53,19 +53,19 @@ def labels_key(adata: AnnData, key: str = "uqt") -> str | None:
 
 
 def probabilities(adata: AnnData, key: str = "uqt", *, level: str | None = None) -> pd.DataFrame:
-    """Return the calibrated probabilities, as rows x classes; NaN for rows that were never annotated.
+    """Return the calibrated probabilities, as cells x classes; NaN for cells that were never annotated.
 
     With a label tree, `level` names a coarser column, whose labels get the sum over their children.
 
     Examples
     --------
-    >>> uqt.get.probabilities(adata)["CD19+ B"]
+    >>> uqt.get.probabilities(adata)["B"]
     """
     return slots.read_probabilities(adata, key, level)
 
 
 def prediction_sets(adata: AnnData, key: str = "uqt", *, level: str | None = None) -> pd.DataFrame:
-    """Return which classes each row could be at the requested `coverage`, as boolean rows x classes.
+    """Return which classes each cell could be at the requested `coverage`, as boolean cells x classes.
 
     With a label tree, `level` names a coarser column. A set then holds the ancestors of its classes.
 
@@ -77,7 +77,7 @@ def prediction_sets(adata: AnnData, key: str = "uqt", *, level: str | None = Non
 
 
 def table(adata: AnnData, key: str = "uqt") -> pd.DataFrame:
-    """Return the result columns of `obs`, and each row's set as text such as `COAD|READ`, in class order.
+    """Return the result columns of `obs`, and each cell's set as text such as `COAD|READ`, in class order.
 
     After `keep_probabilities=False` there is no set.
 
@@ -97,7 +97,7 @@ def table(adata: AnnData, key: str = "uqt") -> pd.DataFrame:
 
 
 def summary(adata: AnnData, groupby: str, key: str = "uqt") -> pd.DataFrame:
-    """Summarise the annotated rows of each cluster or sample.
+    """Summarise the annotated cells of each cluster or sample.
 
     Parameters
     ----------
@@ -129,9 +129,9 @@ def summary(adata: AnnData, groupby: str, key: str = "uqt") -> pd.DataFrame:
 
 
 def composition(adata: AnnData, sample_key: str, key: str = "uqt") -> pd.DataFrame:
-    """Count each sample's rows by label, with novel rows in a column of their own.
+    """Count each sample's cells by label, with novel cells in a column of their own.
 
-    Ambiguous rows count under their label: counting only confident rows would shrink the types that are hard to tell
+    Ambiguous cells count under their label: counting only confident cells would shrink the types that are hard to tell
     apart.
 
     Parameters
@@ -170,9 +170,9 @@ def mapping(adata: AnnData, key: str = "uqt") -> pd.DataFrame:
 
     Returns
     -------
-    A row a batch: the `verdict`, its size `n`, the shares of rows that were `novel` and `sure` before any correction,
+    A row a batch: the `verdict`, its size `n`, the shares of cells that were `novel` and `sure` before any correction,
     the share `sure_in_reference`, the `shift` that `adapt=True` corrected (in within-class standard deviations), and
-    the batch's `confidence_threshold` and `set_threshold`. It describes the run, whatever rows were dropped since.
+    the batch's `confidence_threshold` and `set_threshold`. It describes the run, whatever cells were dropped since.
 
     Examples
     --------
@@ -186,9 +186,9 @@ def mapping(adata: AnnData, key: str = "uqt") -> pd.DataFrame:
 def outcomes(
     adata: AnnData, truth_key: str | None = None, key: str = "uqt", *, label_map: Mapping[Any, Any] | None = None
 ) -> pd.DataFrame:
-    """Set results beside the truth, for the rows that can be scored fairly.
+    """Set results beside the truth, for the cells that can be scored fairly.
 
-    Those are the annotated rows with a known label whose results come from a model that was not trained on them.
+    Those are the annotated cells with a known label whose results come from a model that was not trained on them.
 
     Parameters
     ----------

@@ -35,7 +35,7 @@ def test_a_query_without_a_umap_is_drawn_on_the_references(query):
     assert texts(figure.axes[1].get_legend()) == ["novel 1", "none"]
     adrift = (query.obs["uqt_status"] == "novel") | query.obs["uqt_population"].notna()
     crosses = figure.axes[0].collections[-1].get_offsets()
-    np.testing.assert_allclose(np.sort(crosses, 0), np.sort(query.obsm["X_uqt_umap"][adrift], 0))
+    np.testing.assert_allclose(np.sort(crosses, 0), np.sort(query.obsm["X_uqt_umap"][adrift], 0), atol=1)
 
 
 def test_proportions(query):
@@ -57,7 +57,7 @@ def test_densities_have_unit_area_and_their_distance(query):
 
 def test_models_side_by_side(annotated):
     keys = ["vote", "uqt"]
-    table = uqt.tl.adp(annotated, annotated, key=keys, targets=[0.9, 0.95], n_bootstrap=20)
+    table = uqt.tl.adp(annotated, annotated, key=keys, targets=[0.94, 0.96], n_bootstrap=20)
     panel = uqt.pl.adp_comparison(table, show=False).axes[0]
     np.testing.assert_allclose(np.array(panel.collections[0].get_segments())[:, :, 0], table[["adp_low", "adp_high"]])
     seen = [uqt.get.outcomes(annotated, key=key).query("seen") for key in keys]

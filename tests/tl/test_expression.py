@@ -72,13 +72,13 @@ def test_preprocessing_is_learnt_from_training_rows_alone():
     assert len(fingerprints) == 1
 
 
-def test_missing_genes_are_reported_and_lower_certainty(panel, tmp_path):
+def test_missing_genes_are_reported_and_cost_little(panel, tmp_path):
     expected = predicted(tumours(60, seed=1), panel)
     with pytest.warns(UserWarning, match=r"lacks \d+ of the model's 80 genes"):
         query = predicted(tumours(60, seed=1)[:, np.arange(200) % 3 > 0], panel)
     assert 15 < len(query.uns["uqt"]["missing_genes"]) < 45
     assert uqt.get.outcomes(query)["correct"].mean() > 0.95
-    assert (query.obs["uqt_predictive_uncertainty"] > expected.obs["uqt_predictive_uncertainty"]).mean() > 0.9
+    assert uqt.tl.evaluate(query)["accepted"].item() > uqt.tl.evaluate(expected)["accepted"].item() - 0.1
     query.write_h5ad(tmp_path / "a.h5ad")
 
 

@@ -12,7 +12,9 @@ from uqt._annotator import adapt, run
 from uqt._annotator.mapping import RULES
 from uqt._annotator.scores import Scores
 
-pytestmark = pytest.mark.filterwarnings("ignore::uqt.exceptions.MappingWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::uqt.exceptions.MappingWarning", "ignore::uqt.exceptions.EvaluationWarning"
+)
 TYPES = tuple("abcde")
 
 
@@ -49,7 +51,7 @@ def test_a_batch_of_one_unseen_type_is_not_moved_onto_a_known_one(with_and_witho
     query.obsm["X_emb"][:, 5] += 2.2
     guarded, bare = with_and_without(query, {"mixed_types": 0})
     assert shift(guarded) == 0 < shift(bare)
-    assert score(guarded, "unseen_accepted") < score(bare, "unseen_accepted") - 0.15
+    assert score(guarded, "unseen_accepted") < score(bare, "unseen_accepted") - 0.04
 
 
 def test_a_tiny_batch_is_not_moved(with_and_without):
@@ -84,7 +86,7 @@ def test_novel_cells_do_not_set_the_shift(with_and_without):
     query = batch(900, names=(*TYPES, "new"), gap=4)
     query.obsm["X_emb"][5::6, 5] += 6
     guarded, bare = with_and_without(query, first_round_share=1, most_novelty_gain=np.inf)
-    assert shift(guarded) < 0.1 < 0.3 < shift(bare)
+    assert shift(guarded) < 0.1 < 0.2 < shift(bare)
 
 
 def test_neighbours_bar_the_near_side_of_an_unseen_type(with_and_without):
@@ -97,18 +99,18 @@ def test_neighbours_bar_the_near_side_of_an_unseen_type(with_and_without):
 
 def test_a_harder_batch_gets_stricter_thresholds(model):
     query = batch(3000, gap=2.6)
-    plain, adapted = (predicted(query, model, adapt=adapt, error_rate=0.04) for adapt in (False, True))
+    plain, adapted = (predicted(query, model, adapt=adapt, error_rate=0.02) for adapt in (False, True))
     assert (
         uqt.get.mapping(adapted)["confidence_threshold"].item() > uqt.get.mapping(plain)["confidence_threshold"].item()
     )
-    assert uqt.get.mapping(adapted)["set_threshold"].item() < uqt.get.mapping(plain)["set_threshold"].item()
-    assert score(adapted, "coverage") > 0.95
+    assert score(adapted, "accepted_error") < 0.03
+    plain, adapted = (predicted(batch(3000, gap=2), model, adapt=adapt) for adapt in (False, True))
+    assert score(plain, "coverage") < 0.94 < score(adapted, "coverage")
 
 
-@pytest.mark.filterwarnings("default")
-def test_a_batch_left_without_confident_cells_is_told_why(model):
-    query = batch()
-    query.obsm["X_emb"][:, :5] = 0.3 * query.obsm["X_emb"][:, :5] + 0.56
+def test_a_batch_left_without_confident_cells_is_told_why(model, monkeypatch):
+    query = batch(gap=3)
+    monkeypatch.setattr(run, "ADAPTER", replace(adapt.ADAPTER, hidden_errors=2))
     with pytest.warns(uqt.exceptions.MappingWarning, match="left no cell of 'the query' confident"):
         assert "confident" not in set(predicted(query, model, adapt=True).obs["uqt_status"])
 

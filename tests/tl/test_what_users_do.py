@@ -52,6 +52,7 @@ def test_named_columns_are_matched_by_name():
 def test_labels_lose_their_spaces_and_twins_are_pointed_out():
     reference = blobs(names=("T cells", "T cells ", "B cells", "B Cells", "N/A", "<NA>"))
     reference.obsm["X_emb"][1::6] = reference.obsm["X_emb"][::6]
+    reference = reference[(np.arange(600) % 6 < 4) | (np.arange(600) < 30)].copy()
     with pytest.warns(InputWarning, match="'B Cells' and 'B cells'"):
         assert list(uqt.tl.fit(reference, method="wknn").classes_) == ["B Cells", "B cells", "T cells"]
     assert uqt.tl.evaluate(reference)["n_unseen"].item() == 0
@@ -211,6 +212,7 @@ def test_many_classes_are_level_with_the_centroids_and_stored_sparsely():
     assert classifier.arrays_["counts"].size == 1200
 
 
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.TrainingWarning")
 def test_a_type_of_15_reference_cells_is_not_novel_for_being_small(real_data):
     adata = ad.read_h5ad(real_data / "tasks" / "pancreas_mapped.h5ad")
     gamma = (adata.obs["label"] == "gamma").to_numpy()

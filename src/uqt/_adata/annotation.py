@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from uqt._schema import STATUSES, LabelTree
 
@@ -27,8 +28,13 @@ def annotate(results: Mapping[str, np.ndarray], tree: LabelTree) -> pd.Categoric
 
 
 def with_populations(
-    annotation: pd.Series, novel: np.ndarray, populations: pd.Series, labels: Collection[object]
+    annotation: ArrayLike, status: ArrayLike, earlier: ArrayLike, populations: ArrayLike, labels: Collection[object]
 ) -> pd.Categorical:
-    """Call each `novel` cell by its population, or else `novel`."""
-    names = populations.astype(object).where(populations.notna(), status_word("novel", labels))
-    return pd.Categorical(np.where(novel, names, annotation.astype(object)))
+    """Call cells that have no better name by their population, in place of any `earlier` one."""
+    names, status, earlier, populations = (
+        np.array(each, object) for each in (annotation, status, earlier, populations)
+    )
+    plain = np.where(status == "novel", status_word("novel", labels), status_word("ambiguous", labels)).astype(object)
+    was_named = pd.notna(earlier) & pd.Series(names, dtype=object).str.startswith("novel", na=False).to_numpy(bool)
+    is_nameless = (status == "novel") | ((status == "ambiguous") & ((names == plain) | was_named))
+    return pd.Categorical(np.where(is_nameless, np.where(pd.isna(populations), plain, populations), names))

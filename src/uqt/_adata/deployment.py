@@ -1,4 +1,4 @@
-"""Reading the rows that set a threshold, and those that it is used on."""
+"""Reading the cells that set a threshold, and those that it is used on."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from uqt.exceptions import EvaluationWarning
 
 
 class Stage(NamedTuple):
-    """The scored rows of development or of production."""
+    """The scored cells of development or of production."""
 
     uncertainty: np.ndarray
     correct: np.ndarray
@@ -29,7 +29,7 @@ def read_stages(
     uncertainty: str,
     group_key: str | None = None,
 ) -> tuple[Stage, Stage]:
-    """Where an object has both held-out rows and others, the former are development and the latter production."""
+    """Where an object has both held-out cells and others, the former are development and the latter production."""
     stages, models = [], set()
     for adata, wants_held_out in ((development, True), (production, False)):
         rows = read_outcomes(adata, truth_key, key)

@@ -49,10 +49,9 @@ def join_results(joined: AnnData, parts: Sequence[AnnData], key: str) -> None:
     orders = category_orders(record)
     columns = {name: _join_column(parts, slot(key, name), orders.get(name)) for name in names if name not in _PARTS_OWN}
     if "annotation" in columns and "population" in names:
-        novel = np.asarray(columns["status"] == "novel")
-        columns["annotation"] = with_populations(
-            pd.Series(columns["annotation"]), novel, pd.Series(index=range(len(novel))), orders.get("label", ())
-        )
+        earlier, none = _join_column(parts, slot(key, "population"), None), np.full(joined.n_obs, None)
+        labels = orders.get("label", ())
+        columns["annotation"] = with_populations(columns["annotation"], columns["status"], earlier, none, labels)
     complete = [name for name in written if all(name in part.obsm for part in annotated)]
     if slot(key, "proba") not in complete and record:
         record["keep_probabilities"] = False

@@ -56,7 +56,7 @@ def write_populations(
     codes: np.ndarray,
     novelty: np.ndarray,
 ) -> None:
-    """Store a table of `n_found` populations and then candidates, its counts by source, and each cell's row in it."""
+    """Store a table of `n_found` populations and then candidates, its counts by source, and each cell's cell in it."""
     stored, columns = {}, {"population_novelty": novelty}
     for name, rows in [("population", slice(n_found)), ("candidate", slice(n_found, None))]:
         part = table[rows]
@@ -73,11 +73,13 @@ def write_populations(
             },
         }
     if "annotation" in result_names(adata, key):
-        novel, labels = (read_result(adata, key, "status") == "novel").to_numpy(), read_classes(read_record(adata, key))
-        populations = pd.Series(columns["population"]).cat.rename_categories(
+        labels, populations = read_classes(read_record(adata, key)), columns["population"]
+        earlier = read_result(adata, key, "population") if "population" in result_names(adata, key) else codes * np.nan
+        names = pd.Series(populations).cat.rename_categories(
             lambda name: name if name.startswith("novel") else f"novel {name}"
         )
-        columns["annotation"] = with_populations(read_result(adata, key, "annotation"), novel, populations, labels)
+        annotation, status = (read_result(adata, key, name) for name in ("annotation", "status"))
+        columns["annotation"] = with_populations(annotation, status, earlier, names, labels)
     add_results(adata, key, columns, populations=stored["population"] | {"candidates": stored["candidate"]})
 
 

@@ -1,4 +1,4 @@
-"""The scores by which rows can be ranked, each turned so that higher is less certain."""
+"""The scores by which cells can be ranked, each turned so that higher is less certain."""
 
 import numpy as np
 import pandas as pd
@@ -28,7 +28,7 @@ def read_score(rows: pd.DataFrame, name: str) -> np.ndarray:
 
 
 def require_score(rows: pd.DataFrame, name: str, key: str) -> np.ndarray:
-    """Read a score that every row must have."""
+    """Read a score that every cell must have."""
     values = read_score(rows, name)
     if np.isnan(values).any():
         raise ValueError(

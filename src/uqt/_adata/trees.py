@@ -31,7 +31,7 @@ def read_levels(adata: AnnData, labels_key: str | Sequence[str], unlabeled: Unla
 
 
 def _carry_down(parents: pd.Categorical, labels: pd.Categorical, written: pd.Series) -> pd.Categorical:
-    """A branch ends where the column says "None", or is missing for all of a parent's rows, as readers turn it."""
+    """A branch ends where the column says "None", or is missing for all of a parent's cells, as readers turn it."""
     codes, words = pd.factorize(written)
     says_none = np.append([str(word).strip().lower() == "none" for word in words], False).astype(bool)[codes]
     childless = ~np.isin(parents.codes, parents.codes[labels.notna()])

@@ -96,6 +96,9 @@ class Adapter:
     #: A mean over neighbours varies less than one cell's novelty, so it is held to this many times the novelty rate.
     nearby_rate_factor: float = 3.0
 
+    #: With genes, this much pooled evidence of a new type withholds a label.
+    barring_evidence: float = 0.78
+
     #: A batch's errors, and its sets' misses, exceed what it expects by about these shares of its 1 - confidence.
     hidden_errors: float = 0.22
     hidden_misses: float = 0.13
@@ -163,7 +166,7 @@ class Adapter:
         novel_above = calibration.novelty_threshold(rates.novelty_rate)
         if predictor.genes is not None and cells.genes is not None:
             space = POOLING.fit(predictor.genes, cells.genes, scores.label, scores.novelty, np.zeros(len(cells.x), int))
-            return BatchSample(space, space.places, proba, space.evidence, novel_above)
+            return BatchSample(space, space.places, proba, space.evidence / self.barring_evidence, novel_above)
         nearby = calibration.novelty_threshold(min(self.nearby_rate_factor * rates.novelty_rate, 0.999))
         return BatchSample(
             None, predictor.model.novelty.whiten(cells.x - shift), proba, scores.novelty / nearby, novel_above

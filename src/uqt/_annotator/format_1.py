@@ -16,6 +16,8 @@ _EXPRESSION = {
     "spread_floor": 0.1,
     "most_spreads": 100.0,
     "least_shared": 0.5,
+    "factors": np.empty((0, 0), np.float32),
+    "noise": 1.0,
 }
 _EMBEDDING = {"names": [], "loading_genes": [], "loadings": np.empty((0, 0), np.float32)}
 _METHODS: dict[str, dict[str, Any]] = {

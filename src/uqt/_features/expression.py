@@ -8,7 +8,7 @@ import numpy as np
 from uqt._features import scales
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor, Transform
-from uqt._features.sample_genes import SampleGenes, variable_genes
+from uqt._features.sample_genes import SampleGenes, completed, fit_factors, variable_genes
 from uqt._messages import warn
 from uqt._part import learnt
 from uqt.exceptions import ScaleWarning
@@ -22,7 +22,7 @@ class Expression(Preprocessor):
     description = "genes by their values"
     unit = "sample"
     stored_keys = (
-        *("genes", "scale", "small_values_are_linear", "level", "log_spread", "mean", "spread"),
+        *("genes", "scale", "small_values_are_linear", "level", "log_spread", "mean", "spread", "factors", "noise"),
         *("least_genes_to_normalise", "largest_log", "spread_floor", "most_spreads", "least_shared"),
     )
 
@@ -34,6 +34,7 @@ class Expression(Preprocessor):
     #: This share of the median spread is added to each gene's, so that a nearly constant one is not blown up.
     spread_floor: float = 0.1
     most_spreads: float = 100.0
+    n_factors: int = 30
     #: The share of the genes that a query must have.
     least_shared: float = 0.5
 
@@ -44,6 +45,8 @@ class Expression(Preprocessor):
     log_spread: float = 1.0  # the standard deviation of those values within a sample
     mean: np.ndarray = learnt()
     spread: np.ndarray = learnt()
+    factors: np.ndarray = learnt()  # through which missing genes are estimated; without any, they are at the mean
+    noise: float = 1.0
 
     def fit(self, matrix: Matrix, positions: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
         """Choose genes and their scaling."""
@@ -61,7 +64,8 @@ class Expression(Preprocessor):
         )
         x = _Normalise(unscaled, matrix).all(matrix, positions)
         fitted = replace(unscaled, mean=np.nanmean(x.astype(float), 0), spread=np.nanstd(x.astype(float), 0))
-        return fitted, fitted.standardise(x, slice(None))
+        factors, noise = fit_factors(x := fitted.standardise(x, slice(None)), self.n_factors)
+        return replace(fitted, factors=factors, noise=noise), x
 
     def transform_for(self, matrix: Matrix) -> Transform:
         """Match the genes."""
@@ -82,18 +86,19 @@ class _Normalise(Transform):
     def __init__(self, reference: Expression, matrix: Matrix) -> None:
         self._reference, self._read = reference, SampleGenes(reference.genes, matrix, reference.least_shared)
         self._present, self.genes = self._read.present, self._read.names
-        self.completeness = float(self._present.mean())
+        self.completeness = 1.0 if reference.factors.size else float(self._present.mean())
 
     def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
         values = self._read(matrix, positions)
         found = self._reference.standardise(self._normalise(np.nan_to_num(values)), self._present)
-        features = np.zeros((len(positions), len(self._present)), np.float32)  # missing genes are at the mean
-        features[:, self._present] = np.where(np.isnan(values), 0, found)
+        found = np.where(np.isnan(values), 0, found)
+        features = completed(found, self._present, self._reference.factors, self._reference.noise)
         features[~self._read.are_usable(values)] = np.nan
         return features
 
     def check(self, matrix: Matrix, positions: np.ndarray) -> dict[str, Any]:
-        consequence = "They are set to the reference's mean, and the results are less certain."
+        is_estimated = self._reference.factors.size > 0
+        consequence = "They are estimated from the others." if is_estimated else "They are set to the reference's mean."
         return self._read.check(matrix, positions, consequence) | self._check_scale(matrix, positions)
 
     def _check_scale(self, matrix: Matrix, positions: np.ndarray) -> dict[str, str]:
@@ -121,7 +126,7 @@ class _Normalise(Transform):
             warn(
                 ScaleWarning,
                 f"{contrast}. They were converted, which corrects depth and logarithms but not gene length. A model "
-                "that is fitted anew goes by ranks, and takes any unit.",
+                "that is fitted now on a hundred genes or more goes by ranks, and takes any unit.",
             )
         return {"converted_from": scales.WORDS[kind]}
 

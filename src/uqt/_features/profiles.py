@@ -161,10 +161,17 @@ class GeneEvidence:
         """Weigh an embedding's probabilities by what the genes say."""
         if not (share := self.profiles.vote_share):
             return proba
+        weighed = np.where(has_counts(x)[:, None], proba ** (1 - share) * self._votes(x), proba)
+        return (weighed / weighed.sum(1, keepdims=True)).astype(np.float32)
+
+    def label_before_vote(self, proba: np.ndarray, x: sparse.csr_array) -> np.ndarray:
+        """The label to hold the genes against. One that they chose themselves would hide their misfit."""
+        return (proba / self._votes(x) if self.profiles.vote_share else proba).argmax(1)
+
+    def _votes(self, x: sparse.csr_array) -> np.ndarray:
         votes = softmax(self.profiles.sharpness * self.cosines(x), 1) + self.profiles.vote_floor
         votes[:, self.profiles.n == 0] = votes.max(1, keepdims=True)  # nothing speaks against a type without a profile
-        weighed = np.where(has_counts(x)[:, None], proba ** (1 - share) * votes**share, proba)
-        return (weighed / weighed.sum(1, keepdims=True)).astype(np.float32)
+        return votes**self.profiles.vote_share
 
     def _lengths(self, x: sparse.csr_array) -> np.ndarray:
         squares = sparse.csr_array((np.square(x.data), x.indices, x.indptr), x.shape)

@@ -20,7 +20,7 @@ class QuerySpace(NamedTuple):
     weights: np.ndarray  # those genes x components
     offsets: np.ndarray  # batches x components
     places: np.ndarray  # the sample x components
-    evidence: np.ndarray  # 0 in ordinary cells; 1 is enough to withhold a label
+    evidence: np.ndarray  # 0 in ordinary cells; about 1 is enough to withhold a label
 
     def place(self, x: sparse.csr_array, batch: np.ndarray | int = 0) -> np.ndarray:
         """Project log-normalised cells."""
@@ -48,9 +48,9 @@ class Pooling:
     #: A type's best-fitting cells are this share of those with its label, and a batch's ordinary cells this share.
     best_fitting: float = 0.15
     ordinary: float = 0.25
-    #: Of log raised, log lowered, the angle beyond the best-fitting cells', and log novelty. Rounded from a logistic
-    #: regression on tasks with a type left out.
-    weights: tuple[float, ...] = (1.05, 1.4, 2.2, 1.8)
+    #: Of log raised, log lowered, the angle beyond the best-fitting cells', and log novelty. They were chosen on tasks
+    #: with a type left out.
+    weights: tuple[float, ...] = (1.05, 0.7, 4.0, 1.8)
 
     def fit(
         self,

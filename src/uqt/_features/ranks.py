@@ -8,9 +8,9 @@ from scipy.special import ndtri
 
 from uqt._features import scales
 from uqt._features.expression import Expression
-from uqt._features.matrix import Matrix, spread_out
+from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor, Transform
-from uqt._features.sample_genes import SampleGenes, variable_genes
+from uqt._features.sample_genes import SampleGenes, completed, fit_factors, variable_genes
 from uqt._part import learnt
 from uqt._uncertainty.geometry import group_means
 
@@ -60,8 +60,6 @@ class Ranks(Preprocessor):
 
     def fit(self, matrix: Matrix, positions: np.ndarray, y: np.ndarray) -> tuple[Self, np.ndarray]:
         """Choose genes, and learn their distribution."""
-        from sklearn.utils.extmath import randomized_svd
-
         assert matrix.genes is not None
         chosen = variable_genes(matrix, positions, self.n_top_genes)
         values = np.vstack([matrix.read(chunk, chosen.columns) for chunk in matrix.chunks(positions)])
@@ -72,10 +70,8 @@ class Ranks(Preprocessor):
         within = x - group_means(x, y[counted], int(y.max()) + 1)[y[counted]]
         spread = np.hypot(within.std(0), self.laboratory * quantiles.std() + 1e-9)
         features = np.full(values.shape, np.nan, np.float32)
-        features[counted] = standard = (x - x.mean(0)) / spread
-        n_factors = max(1, min(self.n_factors, *np.array(x.shape) // 3))
-        _, sizes, axes = randomized_svd(standard[spread_out(np.arange(len(x)), 3000)], n_factors, random_state=0)
-        factors = axes.T * sizes / np.sqrt(min(len(x), 3000))
+        features[counted] = (x - x.mean(0)) / spread
+        factors, noise = fit_factors(features, self.n_factors)
         fitted = replace(
             self,
             genes=[[naming[gene] for gene in chosen.columns] for naming in matrix.genes],
@@ -83,8 +79,8 @@ class Ranks(Preprocessor):
             mean=x.mean(0),
             spread=spread,
             total_spread=x.std(0),
-            factors=factors.astype(np.float32),
-            noise=float(max(np.square(standard).mean() - np.square(factors).sum(1).mean(), 1e-3)),
+            factors=factors,
+            noise=noise,
         )
         return fitted, features
 
@@ -101,13 +97,7 @@ class Ranks(Preprocessor):
     def from_genes(self, values: np.ndarray, present: np.ndarray) -> np.ndarray:
         """The features of samples that have only the `present` genes; the others are as those lead one to expect."""
         found = (_by_rank(values, self._quantiles_of(present)) - self.mean[present]) / self.spread[present]
-        if present.all():
-            return found
-        known = self.factors[present]
-        scores = np.linalg.solve(known.T @ known + self.noise * np.eye(known.shape[1]), known.T @ found.T)
-        features = (self.factors @ scores).T
-        features[:, present] = found
-        return features
+        return completed(found, present, self.factors, self.noise)
 
     def _quantiles_of(self, present: np.ndarray) -> np.ndarray:
         """The value of each rank among some of the genes, which may be the higher or the lower ones."""

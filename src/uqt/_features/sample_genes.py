@@ -90,3 +90,23 @@ class SampleGenes:
                 f"missing genes. {consequence}",
             )
         return {"n_genes": len(self.present), "missing_genes": self._missing}
+
+
+def fit_factors(features: np.ndarray, most: int) -> tuple[np.ndarray, float]:
+    """Genes x principal components, and a gene's variance outside them (Tipping and Bishop 1999)."""
+    from sklearn.utils.extmath import randomized_svd
+
+    x = features[spread_out(np.flatnonzero(~np.isnan(features[:, 0])), _SAMPLES_CHECKED)]
+    _, sizes, axes = randomized_svd(x, max(1, min(most, *np.array(x.shape) // 3)), random_state=0)
+    factors = (axes.T * sizes / np.sqrt(len(x))).astype(np.float32)
+    return factors, float(max(np.square(x).mean() - np.square(factors).sum(1).mean(), 1e-3))
+
+
+def completed(found: np.ndarray, present: np.ndarray, factors: np.ndarray, noise: float) -> np.ndarray:
+    """Add the genes that are not `present`, at the values that the others lead one to expect."""
+    features = np.zeros((len(found), len(present)), np.float32)
+    if factors.size and not present.all():
+        known = factors[present]
+        features[:] = (factors @ np.linalg.solve(known.T @ known + noise * np.eye(known.shape[1]), known.T @ found.T)).T
+    features[:, present] = found
+    return features

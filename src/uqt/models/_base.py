@@ -22,7 +22,7 @@ Sampler = Callable[[torch.Tensor], torch.Tensor]
 
 
 class Classifier(ClassifierMixin, BaseEstimator, Part, ABC):
-    """A scikit-learn classifier that also gives samples of its class probabilities.
+    """A scikit-learn classifier that also gives draws of its class probabilities.
 
     A method implements `_fit`, which returns plain arrays, and `_logits`, a function of those arrays. Saving,
     loading and moving between devices then need no code of its own.
@@ -50,18 +50,18 @@ class Classifier(ClassifierMixin, BaseEstimator, Part, ABC):
 
     @abstractmethod
     def _fit(self, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Arrays:
-        """Learn from float32 rows and class codes 0, 1, ..., each of which occurs."""
+        """Learn from float32 cells and class codes 0, 1, ..., each of which occurs."""
 
     @abstractmethod
     def _logits(self, arrays: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """Samples x rows x classes of log probabilities, up to a constant. Rows must not affect each other."""
+        """Draws x cells x classes of log probabilities, up to a constant. Cells must not affect each other."""
 
     def for_calibration(self) -> dict[str, object]:
         """Parameters to change in the copies that only predict a held-out fold."""
         return {}
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn the classes `y` of the rows `X`."""
+        """Learn the classes `y` of the cells `X`."""
         check_parameters(self)
         x, labels = validate_data(self, X, y, dtype=np.float32, order="C")
         check_classification_targets(labels)
@@ -71,7 +71,7 @@ class Classifier(ClassifierMixin, BaseEstimator, Part, ABC):
         return self
 
     def sampler(self, device: torch.device) -> Sampler:
-        """Return the function from a block of rows on `device` to samples x rows x classes of logits."""
+        """Return the function from a block of cells on `device` to draws x cells x classes of logits."""
         check_is_fitted(self)
         return partial(self._logits, to_tensors(self.arrays_, device))
 
@@ -97,15 +97,15 @@ class Classifier(ClassifierMixin, BaseEstimator, Part, ABC):
         return classifier
 
     def predict_samples(self, X: ArrayLike) -> np.ndarray:
-        """Return uncalibrated probabilities, as samples x rows x classes."""
+        """Return uncalibrated probabilities, as draws x cells x classes."""
         return self._over_samples(X, lambda samples: samples.transpose(0, 1)).swapaxes(0, 1)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Return the mean of :meth:`predict_samples`, as rows x classes."""
+        """Return the mean of :meth:`predict_samples`, as cells x classes."""
         return self._over_samples(X, lambda samples: samples.mean(0))
 
     def predict(self, X: ArrayLike) -> np.ndarray:
-        """Return each row's most probable class."""
+        """Return each cell's most probable class."""
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 

@@ -62,7 +62,7 @@ class DKL(NeuralClassifier):
 
 
 def posterior(arrays: Tensors, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """The process's mean and variance, as rows x classes, from its cached whitened factors."""
+    """The process's mean and variance, as cells x classes, from its cached whitened factors."""
     distances = squared_distances(features / arrays["lengthscale"], arrays["inducing"] / arrays["lengthscale"])
     whitened = distances.clamp_(0, 120).mul_(-0.5).exp_() @ arrays["whitening"]
     n_inducing, n_classes = arrays["mean"].shape

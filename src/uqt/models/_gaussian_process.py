@@ -63,7 +63,7 @@ class DeepKernelNetwork(Network):
         return [{"params": list(self.body.parameters())}, process]
 
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        """Sample each row's marginal. gpytorch's softmax likelihood samples all rows jointly, at great cost."""
+        """Sample each cell's marginal. gpytorch's softmax likelihood samples all cells jointly, at great cost."""
         # Apple's GPUs have no float64, which gpytorch factorises in.
         with gpytorch.settings.linalg_dtypes(torch.float32 if x.device.type == "mps" else torch.float64):
             latent = self.process(self.body(x[0]))

@@ -1,4 +1,4 @@
-"""Layers of the papers' networks. Each holds several independent members, as members x rows x features."""
+"""Layers of the papers' networks. Each holds several independent members, as members x cells x features."""
 
 import math
 
@@ -36,7 +36,7 @@ class Linear(nn.Module):
             self.left = torch.linalg.svd(self.weight.detach().cpu(), full_matrices=False).U[:, None, :, 0].to(self.left)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Apply each member to its rows."""
+        """Apply each member to its cells."""
         return torch.baddbmm(self.bias, x, self.bounded_weight())
 
 
@@ -63,7 +63,7 @@ class NormalisedLinear(nn.Module):
         return (self.norm.running_var + self.norm.eps).sqrt().view_as(self.gain)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Apply each member to its rows."""
+        """Apply each member to its cells."""
         side_by_side = self.linear(x).transpose(0, 1)
         normalised = self.norm(side_by_side.flatten(1)).view(side_by_side.shape).transpose(0, 1)
         return torch.addcmul(self.offset, normalised, self.bounded_gain())
@@ -95,7 +95,7 @@ class ResidualStack(nn.Module):
         }
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Map rows to features."""
+        """Map cells to features."""
         return residual_features(self.weights(), x, self.dropout if self.training else 0)
 
 

@@ -18,7 +18,7 @@ _VALIDATION_PASSES = 10
 class MCDropout(Resnet):
     """:class:`Resnet` with dropout left on at prediction, and a second head for the logits' variance.
 
-    Each dropout pass is a sample. The masks are drawn once, at fit time, and shared by all rows. It also takes the
+    Each dropout pass is a sample. The masks are drawn once, at fit time, and shared by all cells. It also takes the
     parameters of :class:`Resnet`.
 
     Parameters

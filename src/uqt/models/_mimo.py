@@ -14,7 +14,7 @@ from uqt.models._training import Network, NeuralClassifier
 class MIMO(NeuralClassifier):
     """One network that holds an ensemble: multi-input multi-output (Havasi et al. 2021).
 
-    It learns to label several unrelated rows at once. At prediction one row fills every slot, and each slot's output
+    It learns to label several unrelated cells at once. At prediction one cell fills every slot, and each slot's output
     is a sample. It also takes the parameters of :class:`NeuralClassifier`.
 
     Parameters
@@ -22,7 +22,7 @@ class MIMO(NeuralClassifier):
     n_subnetworks
         Number of slots. Engelmann et al. use 3 and 8.
     input_repetition
-        The share of training positions at which all slots get the same row. By default 0 for up to three slots, and
+        The share of training positions at which all slots get the same cell. By default 0 for up to three slots, and
         0.6 for more.
     width
         Of the residual network. By default the number of inputs over all slots, between 256 and 1,024.

@@ -13,7 +13,7 @@ from uqt.models._parameters import Count, Positive
 class RandomForest(Classifier):
     """scikit-learn's random forest, kept as plain arrays so that it can be saved without pickling.
 
-    The trees' votes are not posterior samples, so this method has one sample and no model uncertainty.
+    The trees' votes are not posterior draws, so this method has one sample and no model uncertainty.
 
     Parameters
     ----------

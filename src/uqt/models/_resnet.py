@@ -52,7 +52,7 @@ class MishBody(nn.Module):
         self.registered = nn.ModuleList(self.layers)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        """Map each member's training rows to features."""
+        """Map each member's training cells to features."""
         h = drop(mish(self.layers[0](x)), self.dropout)
         for layer in self.layers[1:]:
             h = h + drop(mish(layer(h)), self.dropout)
@@ -67,7 +67,7 @@ class MishBody(nn.Module):
 
 
 def mish_features(weights: Tensors, x: torch.Tensor, member: int, masks: torch.Tensor) -> torch.Tensor:
-    """Run one member of a `MishBody` under layers x passes x 1 x width of masks, giving passes x rows x width."""
+    """Run one member of a `MishBody` under layers x passes x 1 x width of masks, giving passes x cells x width."""
     h = mish(x @ weights["weight0"][member] + weights["bias0"][member]) * masks[0]
     for i in range(1, len(masks)):
         h.addcmul_(mish((h @ weights[f"weight{i}"][member]).add_(weights[f"bias{i}"][member]), inplace=True), masks[i])

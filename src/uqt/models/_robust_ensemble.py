@@ -25,7 +25,7 @@ class RobustEnsemble(Classifier):
     """uqt's default: small networks trained on simulated batch effects, blended with a vote of prototypes.
 
     The networks learn which directions matter. The vote keeps them sensible where a query lands between the
-    reference's types. Neither's cost for a query row grows with the reference.
+    reference's types. Neither's cost for a query cell grows with the reference.
 
     A large reference shows its own variation and has finer types to tell apart. So beyond `large_reference`, `drift`,
     `noise` and `vote_weight` fade with the fifth root of the size, and `n_prototypes` with the square of that factor.
@@ -33,19 +33,19 @@ class RobustEnsemble(Classifier):
     Parameters
     ----------
     n_members
-        Number of networks, and so of samples.
+        Number of networks, and so of draws.
     width
         Units in each of a network's two hidden layers.
     n_steps
-        Training steps. By default 8 x the square root of the number of rows, between 200 and 750.
+        Training steps. By default 8 x the square root of the number of cells, between 200 and 750.
     batch_size, learning_rate, weight_decay
         Of AdamW, on a one-cycle schedule.
     class_balance
         Classes are drawn in proportion to size ^ (1 - `class_balance`): 0 keeps their shares, 1 evens them.
     drift
-        How far a training row may move towards a random other row, as a share of the way.
+        How far a training cell may move towards a random other cell, as a share of the way.
     noise
-        The most noise that a training row gets, in units of the spread within classes.
+        The most noise that a training cell gets, in units of the spread within classes.
     independent_noise
         The share of each feature's variance within classes that it gets by itself. By default 0.16; :func:`uqt.tl.fit`
         gives the genes of tissue samples more, since another laboratory moves each on its own.
@@ -173,7 +173,7 @@ class RobustEnsemble(Classifier):
 
 
 def _networks(layers: Tensors, x: torch.Tensor) -> torch.Tensor:
-    """Run all members at once, from members x rows x features to members x rows x classes."""
+    """Run all members at once, from members x cells x features to members x cells x classes."""
     for i in range(_N_LAYERS):
         x = torch.baddbmm(layers[f"bias{i}"], x.relu_() if i else x, layers[f"weight{i}"])
     return x

@@ -1,4 +1,4 @@
-"""Training rows as a new batch might show them."""
+"""Training cells as a new batch might show them."""
 
 import numpy as np
 import torch
@@ -9,9 +9,9 @@ _NOISE_POOL = 16_384
 
 
 class ShiftSimulator:
-    """Draws rows that keep their label but drift towards other rows and get noise shaped like the classes' spread.
+    """Draws cells that keep their label but drift towards other cells and get noise shaped like the classes' spread.
 
-    Most rows move a little and a few move far, so a network stays sharp on clean data and learns to doubt the rest.
+    Most cells move a little and a few move far, so a network stays sharp on clean data and learns to doubt the rest.
     """
 
     #: The noise's covariance is this share of the within-class covariance, and an `independent` one of its diagonal.
@@ -42,7 +42,7 @@ class ShiftSimulator:
         self._noise = torch.randn(_NOISE_POOL, x.shape[1], generator=generator, device=device) @ shape
 
     def draw(self, *shape: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return rows of `shape` x features, and their labels."""
+        """Return cells of `shape` x features, and their labels."""
         n = int(np.prod(shape))
         labels = torch.multinomial(self._class_weights, n, replacement=True, generator=self._generator)
         picks = self._by_class[self._starts[labels] + self._integers(2**31, n) % self._sizes[labels]]

@@ -31,7 +31,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-        """The loss of slots x rows x features with slots x rows of labels."""
+        """The loss of slots x cells x features with slots x cells of labels."""
 
     @abstractmethod
     def export(self, rough: bool) -> Tensors:
@@ -49,11 +49,11 @@ class NeuralClassifier(Classifier):
     Parameters
     ----------
     n_steps
-        The most training steps. By default it grows with the square root of the number of rows, up to a limit.
+        The most training steps. By default it grows with the square root of the number of cells, up to a limit.
     batch_size, learning_rate, weight_decay
         Of AdamW.
     validation_fraction
-        The share of rows, up to 2,000, that picks the weights. With 0 the last weights are kept.
+        The share of cells, up to 2,000, that picks the weights. With 0 the last weights are kept.
     patience
         Stop after this many validation checks without improvement; there are 20 in a full run.
     target_nll
@@ -80,11 +80,11 @@ class NeuralClassifier(Classifier):
 
     @abstractmethod
     def _build(self, x: torch.Tensor, n_classes: int) -> Network:
-        """Make an untrained network for the standardised training rows `x`, on the CPU."""
+        """Make an untrained network for the standardised training cells `x`, on the CPU."""
 
     @abstractmethod
     def _network_logits(self, arrays: Tensors, x: torch.Tensor) -> torch.Tensor:
-        """Samples x rows x classes for standardised rows."""
+        """Draws x cells x classes for standardised cells."""
 
     def _logits(self, arrays: Tensors, x: torch.Tensor) -> torch.Tensor:
         return self._network_logits(arrays, (x - arrays["centre"]) / arrays["scale"])
@@ -112,7 +112,7 @@ class NeuralClassifier(Classifier):
 
     @property
     def validation_nll_(self) -> float:
-        """The validation negative log-likelihood of the weights kept; infinite without validation rows."""
+        """The validation negative log-likelihood of the weights kept; infinite without validation cells."""
         return float(self.arrays_["validation_nll"])
 
     def _train(

@@ -20,8 +20,8 @@ _ROWS_PER_CELL = 40
 class WeightedKNN(Classifier):
     """The weighted neighbour vote of scArches (Lotfollahi et al. 2022), which labelled the lung atlas.
 
-    With a row's distances d to its neighbours and their standard deviation s, the weights are
-    softmax(-d s² / 4). It is the only method whose model holds the reference's rows.
+    With a cell's distances d to its neighbours and their standard deviation s, the weights are
+    softmax(-d s² / 4). It is the only method whose model holds the reference's cells.
 
     Parameters
     ----------
@@ -54,7 +54,7 @@ class WeightedKNN(Classifier):
         return arrays
 
     def sampler(self, device: torch.device) -> Sampler:
-        """Return the function from a block of rows to logits, after building the index if there is to be one."""
+        """Return the function from a block of cells to logits, after building the index if there is to be one."""
         exact = super().sampler(device)
         if self.n_probes is None:
             return exact
@@ -82,7 +82,7 @@ class WeightedKNN(Classifier):
 
 
 def nearest_rows(x: torch.Tensor, reference: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """Exact distances to, and positions of, each row's k nearest reference rows."""
+    """Exact distances to, and positions of, each cell's k nearest reference cells."""
     n_candidates, values, positions = min(k + _SPARE_CANDIDATES, len(reference)), [], []
     for start in range(0, len(reference), _REFERENCE_BLOCK):
         block = reference[start : start + _REFERENCE_BLOCK]

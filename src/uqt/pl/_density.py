@@ -43,7 +43,7 @@ def density(
 
     Examples
     --------
-    >>> uqt.pl.density(query, "cell_type", show=False)
+    >>> uqt.pl.density(query, "cell_type")
     """
     from scipy.ndimage import gaussian_filter1d
 

@@ -56,7 +56,7 @@ def explain(
 
     Examples
     --------
-    >>> uqt.pl.explain(query, model, show=False)
+    >>> uqt.pl.explain(query, model)
     """
     from matplotlib.lines import Line2D
 

@@ -37,7 +37,7 @@ def adp_comparison(
 
     Examples
     --------
-    >>> uqt.pl.adp_comparison(uqt.tl.adp(reference, query, "cell_type", n_bootstrap=100), show=False)
+    >>> uqt.pl.adp_comparison(uqt.tl.adp(reference, query, "cell_type", n_bootstrap=100))
     """
     if not isinstance(table, pd.DataFrame) or {"adp", "adp_low", "adp_high", "accepted"} - set(table.columns):
         raise ValueError("table has no columns 'adp', 'adp_low' and 'adp_high'. Pass what uqt.tl.adp returned.")
@@ -80,7 +80,7 @@ def overconfidence(
 
     Examples
     --------
-    >>> uqt.pl.overconfidence(query, "cell_type", show=False)
+    >>> uqt.pl.overconfidence(query, "cell_type")
     """
     from scipy.stats import ranksums
 

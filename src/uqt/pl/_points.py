@@ -28,7 +28,7 @@ def coordinates(adata: AnnData, basis: str) -> NDArray[np.float64]:
 
 
 def drawing_order(points: NDArray[np.float64]) -> NDArray[np.intp]:
-    """Choose the rows to draw, shuffled so that no batch or type covers the others.
+    """Choose the cells to draw, shuffled so that no batch or type covers the others.
 
     In a crowded plot, points that would be hidden are left out: one stays in each square of a fine grid.
     """

@@ -47,7 +47,7 @@ def proportions(
 
     Examples
     --------
-    >>> uqt.pl.proportions(query, "donor", labels_key="checked_label", show=False)
+    >>> uqt.pl.proportions(query, "donor", labels_key="checked_label")
     """
     table = query
     if not isinstance(table, pd.DataFrame):

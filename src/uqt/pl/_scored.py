@@ -1,4 +1,4 @@
-"""The rows that a plot of errors is drawn from."""
+"""The cells that a plot of errors is drawn from."""
 
 from collections.abc import Sequence
 

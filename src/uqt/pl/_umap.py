@@ -141,6 +141,10 @@ def _canvas(adata: AnnData, basis: str, key: str, size: float | None) -> Canvas:
     adrift = (get.result(adata, "status", key) == "novel").to_numpy() & is_placed
     if is_placed and "population" in slots.result_names(adata, key):
         adrift = adrift | get.result(adata, "population", key).notna().to_numpy()
+    # Many would fall on one landmark and hide each other.
+    points = points + adrift[:, None] * np.random.default_rng(0).normal(0, 0.012, points.shape) * np.ptp(
+        points[rows], axis=0
+    )
     size = float(np.clip(15_000 / len(rows), 0.6, 60)) if size is None else size
     return Canvas(
         rows, points[rows], adrift[rows], size, slots.find_record(adata, key).get("outline") if is_placed else None

@@ -92,7 +92,7 @@ def uncertainty(
 
 
 def _rows(adata: AnnData, truth_key: str | None, groupby: str | None, key: str, scores: Sequence[str]) -> pd.DataFrame:
-    """The rows to draw: their results, their `group` and whether their type was `seen`."""
+    """The cells to draw: their results, their `group` and whether their type was `seen`."""
     results = {name: get.result(adata, name, key).array for name in ("label", *map(score_result, scores))}
     if truth_key is None:
         rows = pd.DataFrame({"row": np.arange(adata.n_obs), "seen": True, **results}).dropna(subset="label")

@@ -29,9 +29,9 @@ def adp(
     Parameters
     ----------
     development
-        Usually the reference after :func:`uqt.tl.fit`. If it has held-out rows, only those count.
+        Usually the reference after :func:`uqt.tl.fit`. If it has held-out cells, only those count.
     production
-        A labelled query, annotated by the same model. Unseen types count as errors. Held-out rows are left out if it
+        A labelled query, annotated by the same model. Unseen types count as errors. Held-out cells are left out if it
         has others, so one object that holds a reference and a query can be passed twice.
     truth_key
         The column of `obs` with the true labels, in both. By default the one that the model was fitted on.
@@ -42,9 +42,9 @@ def adp(
     targets
         The accuracies to average over. By default :func:`uqt.metrics.adp_targets`.
     min_accepted
-        The fewest development rows that a threshold must accept.
+        The fewest development cells that a threshold must accept.
     group_key
-        The column of `obs` with patients or donors, in both. The bootstrap then resamples those instead of rows.
+        The column of `obs` with patients or donors, in both. The bootstrap then resamples those instead of cells.
     n_bootstrap
         Number of resamples; 0 for no interval.
     rng

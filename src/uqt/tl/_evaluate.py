@@ -31,7 +31,7 @@ def evaluate(
 ) -> pd.DataFrame:
     """Score the labels and their uncertainty against the truth.
 
-    Only rows with a true label, predicted by a model that was not trained on them, are scored.
+    Only cells with a true label, predicted by a model that was not trained on them, are scored.
 
     Parameters
     ----------
@@ -42,21 +42,22 @@ def evaluate(
     key
         The `key_added` of the results.
     groupby
-        A column of `obs`. `"uqt_split"` parts a reference's held-out rows from a query in the same object.
+        A column of `obs`. `"uqt_split"` parts a reference's held-out cells from a query in the same object.
     label_map
         The model's name for each true label that is named otherwise, as in `{"NK cells": "NK"}`. `None` for a label
         leaves its cells out.
 
     Returns
     -------
-    One row, `all`, or a row for each group with scored rows. A metric is NaN where it is undefined. Nothing is written.
+    One row, `all`, or a row for each group with scored cells. A metric is NaN where it is undefined. Nothing is
+    written.
 
     `n`, `n_unseen`, `unseen_share`
-        All scored rows, and the number and share of them whose type the model lacks.
+        All scored cells, and the number and share of them whose type the model lacks.
     `accuracy`, `balanced_accuracy`, `macro_f1`, `weighted_f1`, `nll`, `brier`, `ece`, `f1_auc`
-        Over rows of seen types. `f1_auc` ranks them by predictive uncertainty.
+        Over cells of seen types. `f1_auc` ranks them by predictive uncertainty.
     `coverage`, `set_size`, `accepted`, `accepted_error`
-        Over rows of seen types: how often the set holds the truth, its mean size, the share `confident`, and the
+        Over cells of seen types: how often the set holds the truth, its mean size, the share `confident`, and the
         error among those.
     `accuracy_with_unseen`, `f1_auc_with_unseen`, `unseen_accepted`
         Two of those with unseen types as errors, as in MacDonald et al., and the share of their cells that is
@@ -149,5 +150,5 @@ def _score_seen(rows: pd.DataFrame, proba: pd.DataFrame | None, sets: pd.DataFra
 
 
 def _truth_and_values(rows: pd.DataFrame, matrix: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    """The column of each row's true class, and those rows of the matrix."""
+    """The column of each cell's true class, and those cells of the matrix."""
     return matrix.columns.astype(str).str.strip().get_indexer(rows["truth"]), matrix.to_numpy()[rows["row"].to_numpy()]

@@ -57,7 +57,7 @@ def fit(
     device: str | None = None,
     progress: bool | None = None,
 ) -> Annotator:
-    """Learn from the labelled rows, and give every row a label, its uncertainty and a status.
+    """Learn from the labelled cells, and give every cell a label, its uncertainty and a status.
 
     Parameters
     ----------
@@ -81,10 +81,10 @@ def fit(
     n_top_genes
         For counts and expression, the most genes that the classifier uses; up to 5,000.
     reference
-        The rows that may train, as booleans or a boolean column. It keeps a query's own labels out of training.
+        The cells that may train, as booleans or a boolean column. It keeps a query's own labels out of training.
     batch_key
         The column of `obs` with batches, donors or studies. Whole batches are then held out for calibration, which is
-        closer to meeting a new query than holding out random rows. The other rows are judged by batch.
+        closer to meeting a new query than holding out random cells. The other cells are judged by batch.
     background, background_key
         For tumours: samples of normal tissue, and the column of their `obs` that names the organ. The model then
         trains on simulated biopsies too, estimates purity and host tissue, and never calls normal tissue confident.
@@ -94,23 +94,23 @@ def fit(
     method_params
         Parameters of the method's class.
     calibration
-        `"temperature"` scales the probabilities on held-out rows, and adds doubt to rows beyond the reference.
+        `"temperature"` scales the probabilities on held-out cells, and adds doubt to cells beyond the reference.
         `None` leaves them as the method gives them.
     error_rate
-        The share of wrong labels to allow among `confident` rows whose type the reference has.
+        The share of wrong labels to allow among `confident` cells whose type the reference has.
     coverage
-        How often a row's set should hold its true type.
+        How often a cell's set should hold its true type.
     novelty_rate
-        The share of rows like the reference's that may be called `novel`.
+        The share of cells like the reference's that may be called `novel`.
     per_label
         Whether to keep the error rate and the coverage for each label, and not only over all cells. A label with too
         few held-out cells to show that is never confident, and a warning names it.
     adapt, level
-        As in :func:`uqt.tl.predict`. Only rows that do not train are adapted.
+        As in :func:`uqt.tl.predict`. Only cells that do not train are adapted.
     unlabeled
         The labels, in any letter case, that mean "no label". Missing and empty values always do.
     keep_probabilities
-        `False` leaves out `obsm["uqt_proba"]` and `obsm["uqt_set"]`, which take 5 bytes for each row and class.
+        `False` leaves out `obsm["uqt_proba"]` and `obsm["uqt_set"]`, which take 5 bytes for each cell and class.
     description
         A few words on the reference, which the model file keeps and `uqt info` shows.
     key_added
@@ -127,8 +127,8 @@ def fit(
     The model, for :func:`uqt.tl.predict`. It also writes the slots that :func:`uqt.tl.predict` lists, and:
 
     `obs["uqt_split"]`
-        `held out` for labelled rows whose results come from a model that never saw them, `train` for the other
-        labelled rows, and `unlabelled` for the rest.
+        `held out` for labelled cells whose results come from a model that never saw them, `train` for the other
+        labelled cells, and `unlabelled` for the rest.
 
     Examples
     --------

@@ -45,7 +45,7 @@ def predict(
     Parameters
     ----------
     query
-        Rows in the reference's feature space, for instance after scArches mapping. A backed file is streamed, and a
+        Cells in the reference's feature space, for instance after scArches mapping. A backed file is streamed, and a
         Dask array is predicted block by block, leaving the probabilities and sets lazy.
     model
         What :func:`uqt.tl.fit` returned, or the path of a saved model.
@@ -60,8 +60,8 @@ def predict(
     batch_key
         The column of `obs` with the query's batches. Each gets a verdict on its mapping; without it the query is one.
     adapt
-        Whether to correct each batch for its own shift, and to set thresholds for it. The rows of a batch then inform
-        each other. Otherwise a row's label, probabilities and status depend on that row alone.
+        Whether to correct each batch for its own shift, and to set thresholds for it. The cells of a batch then inform
+        each other. Otherwise a cell's label, probabilities and status depend on that cell alone.
     exclude
         Types to rule out: a list for all samples, a column of `obs` that lists each sample's (`PRAD|TGCT`), or
         `{"sex": {"female": ["PRAD", "TGCT"]}}`. The others share their probability. The rates were not set for this.
@@ -70,7 +70,7 @@ def predict(
     error_rate, coverage, novelty_rate
         As in :func:`uqt.tl.fit`. By default the model's.
     keep_probabilities
-        `False` leaves out `obsm["uqt_proba"]` and `obsm["uqt_set"]`, which take 5 bytes for each row and class.
+        `False` leaves out `obsm["uqt_proba"]` and `obsm["uqt_set"]`, which take 5 bytes for each cell and class.
     key_added
         The prefix of the slots written. Earlier results under it are replaced.
     device
@@ -96,9 +96,9 @@ def predict(
     `obs["uqt_predictive_uncertainty"]`, `obs["uqt_model_uncertainty"]`, `obs["uqt_data_uncertainty"]`
         Between 0 and 1; the first is the sum of the others, which are NaN for a method with one draw.
     `obs["uqt_novelty"]`, `obs["uqt_novelty_pvalue"]`
-        How unlike the reference the row is.
+        How unlike the reference the cell is.
     `obs["uqt_mapping"]`
-        The verdict on the row's batch: `ok`, `shifted`, `failed` or `too few cells`. See :func:`uqt.get.mapping`.
+        The verdict on the cell's batch: `ok`, `shifted`, `failed` or `too few cells`. See :func:`uqt.get.mapping`.
     `obs["uqt_label_<column>"]`, `obs["uqt_confidence_<column>"]`, `obs["uqt_resolved_label"]`
         With a label tree: a pair for each level, and the finest label that is confident.
     `obs["uqt_purity"]`, `obs["uqt_host"]`

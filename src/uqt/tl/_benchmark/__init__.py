@@ -34,29 +34,29 @@ def benchmark(
     progress: bool | None = None,
     **fit_arguments: Any,
 ) -> pd.DataFrame:
-    """Compare methods on random test rows, held-out batches and held-out types, after Engelmann et al. (2022).
+    """Compare methods on random test cells, held-out batches and held-out types, after Engelmann et al. (2022).
 
     The held-out batches and types are set aside together, and each split draws a fifth of each remaining type as its
-    test rows. Every method is fitted once on the rest of each split. `adata` is not changed.
+    test cells. Every method is fitted once on the rest of each split. `adata` is not changed.
 
     Parameters
     ----------
     adata
-        Labelled rows. Others are ignored.
+        Labelled cells. Others are ignored.
     labels_key
         The column of `obs` with the labels.
     methods
         A list of method names or scikit-learn classifiers. Or a mapping from a display name to one of those, or to a
         dict of arguments of :func:`uqt.tl.fit`. Such a dict may also hold `"grid": {parameter: [values]}`: each split
-        then takes the combination with the lowest NLL on a fifth of its training rows.
+        then takes the combination with the lowest NLL on a fifth of its training cells.
     batch_key
         The column of `obs` with batches, donors or studies. :func:`uqt.tl.fit` gets it too.
     holdout_batches
-        Batches that never train. By default random ones with about a fifth of the rows; `[]` for none.
+        Batches that never train. By default random ones with about a fifth of the cells; `[]` for none.
     holdout_labels
         Types that never train. By default up to three random ones; `[]` for none.
     n_splits
-        How many times to draw test rows and fit.
+        How many times to draw test cells and fit.
     n_jobs
         How many fits run at once, in processes that share the cores; -1 for one a core. By default one.
     unlabeled
@@ -71,7 +71,7 @@ def benchmark(
     Returns
     -------
     A row for each `method`, `split` and `setting`: `test`, `held-out batches`, and `held-out types`, which has a row
-    for each type and scores it against the test rows. `held_out` names the batches or the type. Then come the
+    for each type and scores it against the test cells. `held_out` names the batches or the type. Then come the
     columns of :func:`uqt.tl.evaluate`, `search_seconds`, `fit_seconds`, `predict_seconds`, the `params` that were
     set or chosen, and `error`. A method that fails leaves its message there, with a warning, and no scores.
 
@@ -102,7 +102,7 @@ def benchmark(
     batch_codes = None if batches is None else batches.codes
     data = {
         source: LabelledRows.copy_from(
-            adata, find_reference_features(adata, *source, None)[0], rows, labels.codes, batch_codes
+            adata, find_reference_features(adata, *source, None)[0], rows, np.asarray(labels), batch_codes
         )
         for source in dict.fromkeys(variant.source for variant in variants)
     }

@@ -1,4 +1,4 @@
-"""Which rows train and which are scored in a benchmark."""
+"""Which cells train and which are scored in a benchmark."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _MOST_TYPES, _FEWEST_TYPE_ROWS, _MOST_TYPE_SHARE = 3, 20, 0.2
 
 @dataclass(frozen=True)
 class Setting:
-    """Rows that are scored together."""
+    """Cells that are scored together."""
 
     name: str
     held_out: str | None
@@ -27,7 +27,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Split:
-    """What all methods share in one repeat. Rows are increasing positions among the labelled rows."""
+    """What all methods share in one repeat. Cells are increasing positions among the labelled cells."""
 
     number: int
     seed: int
@@ -44,7 +44,7 @@ def make_splits(
     n_splits: int,
     rng: np.random.Generator,
 ) -> list[Split]:
-    """Hold out the same batches and types in every split, and draw each split's test rows from the rest."""
+    """Hold out the same batches and types in every split, and draw each split's test cells from the rest."""
     # Streams of their own, so that naming the holdouts that were chosen gives the same splits.
     batch_rng, type_rng, rng = rng.spawn(3)
     fixed, in_held_batch = [], np.zeros(len(labels), bool)
@@ -87,7 +87,7 @@ def make_splits(
 
 
 def _share_of_each_type(rows: np.ndarray, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draw a stratified sample that leaves every type a row. Unlike scikit-learn's, it takes types of one row."""
+    """Draw a stratified sample that leaves every type a cell. Unlike scikit-learn's, it takes types of one cell."""
     drawn = []
     for code in np.unique(codes[rows]):
         members = rng.permutation(rows[codes[rows] == code])
@@ -110,7 +110,7 @@ def _find(names: Names, present: pd.Index, argument: str) -> pd.Index:
 
 
 def _choose_batches(batches: pd.Categorical, rng: np.random.Generator) -> pd.Index:
-    """Random batches with about a fifth of the rows, or else the smallest."""
+    """Random batches with about a fifth of the cells, or else the smallest."""
     shares = np.bincount(batches.codes) / len(batches)
     if len(shares) == 1:
         warn(

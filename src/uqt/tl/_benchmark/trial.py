@@ -41,7 +41,7 @@ class LabelledRows:
     def copy_from(
         cls, adata: AnnData, features: Matrix, rows: np.ndarray, labels: np.ndarray, batches: np.ndarray | None
     ) -> Self:
-        """Copy the features of `rows`, refusing bad values while they can still be named by the user's rows."""
+        """Copy the features of `rows`, refusing bad values while they can still be named by the user's cells."""
         for chunk in features.chunks(rows):
             features.read(chunk)
         owner = {"X": adata, "raw": adata.raw}.get(features.use_rep)
@@ -53,7 +53,7 @@ class LabelledRows:
         return {"use_rep": "X_emb" if self.var is None else "X", "batch_key": None if self.batches is None else "batch"}
 
     def subset(self, rows: np.ndarray) -> AnnData:
-        """An object of these rows, without their labels."""
+        """An object of these cells, without their labels."""
         obs = pd.DataFrame({} if self.batches is None else {"batch": self.batches[rows]}, index=rows.astype(str))
         if self.var is None:
             return AnnData(obs=obs, obsm={"X_emb": self.matrix[rows]})
@@ -112,7 +112,7 @@ class Trial:
             return [evaluate(part, "label").to_dict("records")[0] for part in parts]
 
     def _search(self) -> dict[str, Any]:
-        """The first candidate with the lowest NLL on the validation rows."""
+        """The first candidate with the lowest NLL on the validation cells."""
         train, validation = np.setdiff1d(self.split.train, self.split.validation), self.split.validation
         losses = np.full(len(self.variant.candidates), np.nan)
         for number, params in enumerate(self.variant.candidates):
@@ -128,10 +128,12 @@ class Trial:
         reference = self.data.subset(rows)
         reference.obs["label"] = self.data.labels[rows]
         arguments = self.variant.fit_arguments | self.data.keys
-        return fit(reference, "label", method_params=params, rng=self.split.seed, progress=False, **arguments)
+        return fit(
+            reference, "label", method_params=params, unlabeled=None, rng=self.split.seed, progress=False, **arguments
+        )
 
     def _predict(self, rows: np.ndarray, model: Annotator) -> AnnData:
-        """Annotate rows, and only then give them their true labels."""
+        """Annotate cells, and only then give them their true labels."""
         query, takes = self.data.subset(rows), signature(predict).parameters
         arguments = {name: value for name, value in self.variant.fit_arguments.items() if name in takes}
         predict(query, model, progress=False, **arguments | self.data.keys)

@@ -63,7 +63,7 @@ def novel_populations(
     come last), or `unknown` without two samples to compare. It writes:
 
     `obs["uqt_population"]`
-        The cell's population; missing outside them. A novel cell's `uqt_annotation` becomes that name.
+        The cell's population; missing outside them. It replaces `novel` and `ambiguous` in `uqt_annotation`.
     `obs["uqt_candidate"]`
         The same for up to three groups that fell short. `uqt.get.populations(query, candidates=True)` lists them.
     `obs["uqt_population_novelty"]`

@@ -13,7 +13,7 @@ from uqt._adata.columns import read_batches
 from uqt._adata.features import find_query_features, with_query_genes
 from uqt._adata.gene_record import read_profiles
 from uqt._adata.labels import class_positions
-from uqt._adata.slots import read_classes, read_record, read_run
+from uqt._adata.slots import kept_probabilities, read_classes, read_record, read_run
 from uqt._features.expression import Expression
 from uqt._features.matrix import Matrix, spread_out
 from uqt._features.profiles import GeneView
@@ -77,7 +77,10 @@ def _in_gene_space(
         raise ValueError(f"The labels under key={key!r} were renamed. Run uqt.tl.predict again.")
     sample, view = spread_out(cells, SEARCH.sample_size), view.fetched(cells)
     novelty = get.result(query, "novelty", key).to_numpy(float)
-    space = POOLING.fit(genes, genes.read.all(view, sample), label[sample], novelty[sample], batch[sample], len(names))
+    x = genes.read.all(view, sample)
+    if kept_probabilities(query, key) and genes.profiles.vote_share:
+        label[sample] = genes.label_before_vote(get.probabilities(query, key).to_numpy()[sample], x)
+    space = POOLING.fit(genes, x, label[sample], novelty[sample], batch[sample], len(names))
     if len(sample) == len(cells):
         return space.places, space.evidence
     places = np.vstack([space.place(genes.read(view, chunk), batch[chunk]) for chunk in view.chunks(cells, True)])
