@@ -9,6 +9,11 @@ from tqdm import tqdm
 import uqt
 from synthetic import QUICK, blobs
 from uqt import _messages
+from uqt._compute import squared_distances
+from uqt._features import FEATURES, embedding
+from uqt._uncertainty import geometry
+from uqt.models import _wknn
+from uqt.models._parameters import Positive
 
 
 def test_import_defers_heavy_libraries():
@@ -63,3 +68,26 @@ def test_settings_refuse_mistakes():
     with pytest.raises(AttributeError):
         uqt.settings.verbose = True
     assert uqt.settings.verbosity == "info"
+
+
+def test_the_manual_lists_the_whole_api_and_its_recipes_work(monkeypatch):
+    docs = Path(__file__).parents[1] / "docs"
+    if not docs.exists():
+        pytest.skip("the manual is not part of a source distribution")
+    listed = set((docs / "api.md").read_text().split())
+    assert {
+        f"uqt.{part}.{name}" for part in ("tl", "pl", "pp", "get", "datasets") for name in getattr(uqt, part).__all__
+    } <= listed
+
+    names = (
+        vars(_wknn)
+        | vars(embedding)
+        | vars(geometry)
+        | {"Positive": Positive, "squared_distances": squared_distances, "__name__": __name__}
+    )
+    for recipe in re.findall(r"```python\n(.*?)```", (docs / "architecture.md").read_text(), re.DOTALL):
+        exec(recipe, names)
+    monkeypatch.setitem(uqt.models.METHODS, "centre", names["NearestCentre"])
+    monkeypatch.setitem(FEATURES, "arcsinh", names["Arcsinh"])
+    uqt.tl.fit(adata := blobs(), use_rep="X_emb", method="centre", features="arcsinh")
+    assert uqt.tl.evaluate(adata)["accuracy"].item() > 0.95

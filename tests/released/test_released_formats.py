@@ -8,13 +8,19 @@ import pandas as pd
 import pytest
 
 import uqt
-from synthetic import points, predicted
+from synthetic import NAMES, blobs, points, predicted
+from uqt._annotator import file
 
 MODELS = sorted(Path(__file__).parent.glob("format_*/*.uqt"))
 
 
-def test_every_method_has_a_fixture():
-    assert {path.stem for path in MODELS} >= set(uqt.models.METHODS)
+FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
+
+
+def test_every_kind_of_every_part_has_a_fixture():
+    models = [uqt.load(path) for path in MODELS if path.parent == FOLDERS[-1]]
+    for name, kinds in file.PARTS.items():
+        assert {part.kind for model in models if (part := getattr(model, name)) is not None} == set(kinds)
 
 
 @pytest.mark.filterwarnings("ignore::uqt.exceptions.UqtWarning")
@@ -26,6 +32,8 @@ def test_a_model_gives_its_results(path, saved_again, tmp_path):
     query = points(expected["rows"])
     if len(expected["genes"]):
         query = ad.AnnData(expected["rows"], obs=query.obs, var=pd.DataFrame(index=expected["genes"].tolist()))
+    if "X_emb" in expected:
+        query.obsm["X_emb"] = expected["X_emb"]
     if saved_again:
         uqt.load(path).save(tmp_path / "again.uqt")
     uqt.tl.predict(query, tmp_path / "again.uqt" if saved_again else path)
@@ -36,11 +44,15 @@ def test_a_model_gives_its_results(path, saved_again, tmp_path):
     same_split = path.parent.name != "format_1" or path.stem == "uncalibrated"
     for name in ("novelty", "model_uncertainty") if same_split else ("novelty",):
         np.testing.assert_allclose(uqt.get.result(query, name), expected[name], atol=1e-4)
+    if "purity" in expected:
+        np.testing.assert_allclose(query.obs["uqt_purity"], expected["purity"], atol=1e-4)
+    if "X_uqt_umap" in expected:
+        np.testing.assert_allclose(query.obsm["X_uqt_umap"], expected["X_uqt_umap"], atol=1e-3)
     assert list(query.obs["uqt_status"]) == list(expected["status"])
 
 
-def test_stored_results_open_and_join_new_ones():
-    folder = Path(__file__).parent / "format_1"
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_stored_results_open_and_join_new_ones(folder):
     stored = ad.read_h5ad(folder / "annotated.h5ad")
     fresh = predicted(stored, folder / "tree.uqt")
     for level in (None, "lineage"):
@@ -50,11 +62,24 @@ def test_stored_results_open_and_join_new_ones():
     assert len(uqt.get.probabilities(uqt.pp.concat([stored, fresh], index_unique="-"))) == 2 * stored.n_obs
 
 
-def test_stored_adapted_results_and_populations_open(tmp_path):
-    stored = ad.read_h5ad(Path(__file__).parent / "format_1" / "adapted.h5ad")
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_stored_adapted_results_and_populations_open(folder, tmp_path):
+    stored = ad.read_h5ad(folder / "adapted.h5ad")
     assert uqt.get.populations(stored)["n"].tolist() == [30]
     assert uqt.get.populations(stored, by="sample").to_numpy().sum() == 30
     assert uqt.get.mapping(stored)["n"].sum() == len(uqt.get.table(stored)) == 180
     assert uqt.tl.evaluate(stored[30:])["accuracy"].item() == 1
     uqt.report(stored, tmp_path / "page.html")
     assert uqt.tl.novel_populations(stored)["n"].tolist() == [30]
+
+
+@pytest.mark.parametrize("name", ["adapted_counts", "biopsies"])
+def test_stored_results_keep_their_genes(name, tmp_path):
+    uqt.report(ad.read_h5ad(Path(__file__).parent / "format_2" / f"{name}.h5ad"), tmp_path / "page.html")
+    assert "<i>Gene" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_model_of_format_1_can_be_updated_and_calibrated():
+    query = blobs(400, names=(*NAMES, "new"), seed=1)
+    model = uqt.tl.update(query, FOLDERS[0] / "robust_ensemble.uqt", "cell_type")
+    assert uqt.tl.calibrate(query, model, "cell_type").class_report()["recall"].min() > 0.95

@@ -11,7 +11,8 @@ import uqt
 from uqt._annotator.file import FORMAT_VERSION
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from synthetic import QUICK, QUICK_PARAMS, SCALES, blobs, tumours, with_values
+import synthetic
+from synthetic import QUICK, QUICK_PARAMS, SCALES, blobs, in_liver, tissues, tumours, with_values
 
 FOLDER = Path(__file__).parent / f"format_{FORMAT_VERSION}"
 
@@ -21,13 +22,15 @@ def write(name, model, query):
         return
     model.save(FOLDER / f"{name}.uqt")
     uqt.tl.predict(query, model)
-    rows = query.X if query.X is not None else query.obsm["X_emb"]
-    results = {name: uqt.get.result(query, name).to_numpy(np.float32) for name in ("novelty", "model_uncertainty")}
+    rows = query.to_df().to_numpy() if query.X is not None else query.obsm["X_emb"]
+    numbers = ["novelty", "model_uncertainty", *["purity"] * (model.host is not None)]
+    results = {name: uqt.get.result(query, name).to_numpy(np.float32) for name in numbers}
+    results |= {key: values for key, values in query.obsm.items() if query.X is not None and key.startswith("X_")}
     texts = {"status": query.obs["uqt_status"], "genes": query.var_names, "classes": model.classes_}
     texts = {name: np.array(list(values), str) for name, values in texts.items()}
     np.savez_compressed(FOLDER / f"{name}.npz", rows=rows, proba=query.obsm["uqt_proba"], **results, **texts)
-    if name == "tree":
-        write_results("annotated", query)
+    if name in ("tree", "background"):
+        write_results("annotated" if name == "tree" else "biopsies", query)
 
 
 def write_results(name, adata):
@@ -74,6 +77,29 @@ def write_expression_models():
     write("expression_converted", fit(tumours()), with_values(samples(), SCALES["log"]))
     write("expression_missing_genes", fit(tumours()), samples()[:, np.arange(200) % 4 > 0].copy())
     write("expression_few_genes", fit(tumours(), 12), samples())
+    write("ranks", fit(tumours(), 100), samples())
+    write("ranks_missing_genes", fit(tumours(), 100), samples()[:, np.arange(200) % 4 > 0].copy())
+    cancers, normals = tissues()
+    model = uqt.tl.fit(cancers, background=normals, background_key="organ", n_top_genes=60, **QUICK)
+    write("background", model, ad.concat([in_liver(0.4, 12), tissues(3, seed=2)[1]]))
+
+
+def write_gene_models():
+    def with_views(n, seed, names=("B", "NK", "T", "new")):
+        adata = synthetic.cells(n, names=names, seed=seed)
+        adata.obsm["X_emb"] = blobs(n, names=names, gap=4, seed=seed).obsm["X_emb"]
+        return adata
+
+    reference, query = with_views(450, 0, ("B", "NK", "T")), with_views(400, 2)
+    reference.obsm["X_umap"] = reference.obsm["X_emb"][:, :2].copy()
+    counts = uqt.tl.fit(reference, use_rep="X", n_top_genes=100, per_label=True, **QUICK)
+    write("counts", counts, with_views(24, 1))
+    write("two_views", model := uqt.tl.fit(reference, **QUICK), with_views(24, 1))
+    write("updated", uqt.tl.update(query, model, "cell_type"), with_views(24, 1))
+    write("adapted_guarantee", uqt.tl.calibrate(query, model, "cell_type", adapt=True), with_views(24, 1))
+    uqt.tl.predict(query, counts, batch_key="batch", adapt=True)
+    uqt.tl.novel_populations(query)
+    write_results("adapted_counts", query)
 
 
 if __name__ == "__main__":
@@ -81,3 +107,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
     write_embedding_models()
     write_expression_models()
+    write_gene_models()

@@ -70,7 +70,7 @@ def find_reference_features(
         matrix = find_features(adata, use_rep, layer)
     else:
         matrix = _unscaled(adata, use_rep, layer)
-    if matrix.genes is None and asked not in (None, "embedding"):
+    if matrix.genes is None and asked in ("counts", "expression"):
         raise ValueError(
             f"features={asked!r} needs gene names, and the columns of {matrix.place} have none. "
             "Use X or a layer, and set var_names."

@@ -59,6 +59,7 @@ def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple
     if method == "robust_ensemble":
         voters, voted = np.nonzero(table := old["classifier"]["counts"])
         old["classifier"] |= {"voters": voters, "voted": voted, "counts": table[voters, voted]}
+        old["classifier"]["vote_power"] = np.array(_METHODS[method]["vote_power"], np.float32)
     shape = {"n_features": description["n_features"], "n_classes": len(old["tree"]["paths"][-1])}
     # Only the default's prototypes tell the types' sizes. Otherwise each gets an equal share.
     sizes = np.full(shape["n_classes"], description["origin"]["n_rows"] // shape["n_classes"])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import entropy
+from scipy.special import entr
 
 from uqt._annotator.annotator import Annotator
 
@@ -91,7 +91,7 @@ class MappingRules:
 
 def effective_classes(labels: np.ndarray) -> float:
     """How many classes the labels spread over, counting rare ones for less."""
-    return float(np.exp(entropy(np.bincount(labels)))) if len(labels) else 0.0
+    return float(np.exp(entr(np.bincount(labels) / len(labels)).sum())) if len(labels) else 0.0
 
 
 RULES = MappingRules()

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 _MOST_FOR_EXACT_SEARCH = 100_000  # below this, compiling the approximate search takes longer than the exact one
+_FEW_PAIRS = 2**16  # below this, setting up scikit-learn's search takes longer than searching: many small batches
 
 
 def nearest(x: np.ndarray, k: int, among: np.ndarray | None = None) -> sparse.csr_array:
@@ -18,6 +19,8 @@ def nearest(x: np.ndarray, k: int, among: np.ndarray | None = None) -> sparse.cs
 
         index = NNDescent(x, n_neighbors=k, random_state=0).neighbor_graph[0]
         index = np.where(index < 0, np.arange(len(x))[:, None], index)
+    elif len(x) * len(pool) <= _FEW_PAIRS:
+        index = np.argpartition(np.square(pool).sum(1) - 2 * x @ pool.T, k - 1)[:, :k]
     else:
         index = NearestNeighbors(n_neighbors=k, algorithm="brute").fit(pool).kneighbors(x, return_distance=False)
     return sparse.csr_array(

@@ -16,7 +16,7 @@ from uqt.models._optimise import minimise
 from uqt.models._parameters import Amount, Count, Positive, Share
 from uqt.models._simulated_shift import ShiftSimulator
 
-_N_LAYERS, _INDEPENDENT_NOISE = 3, 0.16
+_N_LAYERS, _INDEPENDENT_NOISE, _SHARPEST_VOTE = 3, 0.16, 20
 _LARGEST_DENSE_TABLE = 2**20  # of prototypes x classes; below it, a matrix product is the faster way to add up votes
 
 
@@ -63,7 +63,7 @@ class RobustEnsemble(Classifier):
     large_reference
         The size beyond which a reference counts as large.
     many_classes
-        Beyond so many classes the networks see too little of each, and their share of the logits goes to the vote.
+        Beyond so many classes the networks see too little of each, and their share of the logits goes to a sharper vote.
     random_state
         Seed.
     device
@@ -126,6 +126,7 @@ class RobustEnsemble(Classifier):
             "voted": counts.col.astype(np.int64),
             "counts": counts.data,
             "vote_weight": np.array(1 - trust * (1 - strength * self.vote_weight), np.float32),
+            "vote_power": np.array(max(self.vote_power, min(self.vote_power / trust**2, _SHARPEST_VOTE)), np.float32),
             "vote_floor": floor.astype(np.float32),
         }
 
@@ -160,7 +161,10 @@ class RobustEnsemble(Classifier):
 
     def _logits(self, arrays: Tensors, x: torch.Tensor) -> torch.Tensor:
         x = (x - arrays["centre"]) / arrays["scale"]
-        closeness = squared_distances(x, arrays["prototypes"]).clamp_(min=1e-4).reciprocal_().pow_(self.vote_power)
+        closeness = squared_distances(x, arrays["prototypes"]).clamp_(min=1e-4).reciprocal_()
+        if (power := float(arrays["vote_power"])) > self.vote_power:
+            closeness /= closeness.amax(1, keepdim=True)  # or the power would overflow
+        closeness.pow_(power)
         if "table" in arrays:
             votes = closeness @ arrays["table"]
         else:
