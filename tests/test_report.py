@@ -147,6 +147,7 @@ def test_joined_queries(model, page_of):
     page = page_of(uqt.pp.concat([predicted(blobs(60, seed=1), model), far]))
     assert sum(map(int, page.column("types", "Cells").values())) == 60
     assert "Do not trust the labels of those 70 cells" in page.text
+    assert "No group of cells is unlike" in page.text
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ _METHODS: dict[str, dict[str, Any]] = {
         "large_reference": 50_000,
         "independent_noise": None,
         "many_classes": 150,
+        "most_steps": None,
     },
     "wknn": {"vote_floor": 1e-6},
     "random_forest": {"vote_floor": 1e-6},

@@ -13,6 +13,8 @@ from uqt._features.matrix import Matrix, spread_out
 from uqt._messages import track
 from uqt._uncertainty.temperature import fit_temperature
 
+_LATE_START = 8.0  # in a shifted query even the surest cells hold errors, which would end an earlier start
+
 
 def with_guarantee(
     model: Annotator,
@@ -27,7 +29,7 @@ def with_guarantee(
 
     The temperature and the thresholds use different cells, which is what makes the thresholds' guarantee hold.
     """
-    guarantee = Calibration(per_label=per_label, adapted=options.adapt)
+    guarantee = Calibration(per_label=per_label, adapted=options.adapt, late_start=_LATE_START)
     labelled = np.sort(rng.permutation(np.flatnonzero(y >= 0))[: guarantee.most_cells_per_label])
     scores, y = _scores(Run(replace(model, guarantee=None), matrix, options), matrix, labelled, batches), y[labelled]
     n_scaling = min(round(guarantee.scaling_share * len(y)), guarantee.most_cells)

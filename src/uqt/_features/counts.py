@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -30,6 +30,7 @@ class Counts(GeneSpace, Preprocessor):
     # A laboratory acts on each type's own genes, so one shift for all costs accuracy, and neighbours in the same genes
     # repeat a cell's errors. Unlike an embedding, the projection never saw the held-out batches: they need no margin.
     corrects_batches = False
+    method_defaults: ClassVar = {"most_steps": 400}
     stored_keys = (*GeneSpace.stored_keys, "markers", "mean", "spread", "basis", "signal", "noise")
 
     n_top_genes: int = 2000

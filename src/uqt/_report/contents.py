@@ -170,7 +170,12 @@ def _populations(adata: AnnData, key: str, sample_key: str | None) -> dict[str, 
         found["candidate"] = get.populations(adata, key, candidates=True)
     described = {}
     for kind, rows in found.items():
-        genes = _genes(adata, slot(key, kind), key)
+        genes, of_failed = _genes(adata, slot(key, kind), key), pd.Series(in_failed_batch(adata, key))
+        rows = (
+            rows[rows.index.map(of_failed.groupby(get.result(adata, kind, key).to_numpy()).mean()) < 0.5]
+            if len(rows)
+            else rows
+        )
         described[kind] = [
             row | {"name": name, "genes": genes.get(name)} for name, row in rows.to_dict("index").items()
         ]

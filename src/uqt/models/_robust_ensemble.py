@@ -16,7 +16,7 @@ from uqt.models._optimise import minimise
 from uqt.models._parameters import Amount, Count, Positive, Share
 from uqt.models._simulated_shift import ShiftSimulator
 
-_N_LAYERS, _INDEPENDENT_NOISE, _SHARPEST_VOTE = 3, 0.16, 20
+_N_LAYERS, _INDEPENDENT_NOISE, _SHARPEST_VOTE, _MOST_STEPS = 3, 0.16, 20, 750
 _LARGEST_DENSE_TABLE = 2**20  # of prototypes x classes; below it, a matrix product is the faster way to add up votes
 
 
@@ -37,7 +37,9 @@ class RobustEnsemble(Classifier):
     width
         Units in each of a network's two hidden layers.
     n_steps
-        Training steps. By default 8 x the square root of the number of cells, between 200 and 750.
+        Training steps. By default 8 x the square root of the number of cells, from 200 up to `most_steps`.
+    most_steps
+        By default 750. :func:`uqt.tl.fit` gives counts fewer, since their projection has already seen the labels.
     batch_size, learning_rate, weight_decay
         Of AdamW, on a one-cycle schedule.
     class_balance
@@ -63,7 +65,8 @@ class RobustEnsemble(Classifier):
     large_reference
         The size beyond which a reference counts as large.
     many_classes
-        Beyond so many classes the networks see too little of each, and their share of the logits goes to a sharper vote.
+        Beyond so many classes the networks see too little of each, and their share of the logits goes to a sharper
+        vote.
     random_state
         Seed.
     device
@@ -73,6 +76,7 @@ class RobustEnsemble(Classifier):
     n_members: Count = 5
     width: Count = 128
     n_steps: Count | None = None
+    most_steps: Count | None = None
     batch_size: Count = 256
     learning_rate: Positive = 8e-3
     weight_decay: Amount = 0.1
@@ -139,7 +143,9 @@ class RobustEnsemble(Classifier):
             layers[f"weight{i}"] = (weight / math.sqrt(n_in)).requires_grad_()
             layers[f"bias{i}"] = torch.zeros(self.n_members, 1, n_out, device=device, requires_grad=True)
 
-        n_steps = self.n_steps or int(np.clip(8 * math.sqrt(len(x)), 200, max(200, 750 * trust)))
+        n_steps = self.n_steps or int(
+            np.clip(8 * math.sqrt(len(x)), 200, max(200, (self.most_steps or _MOST_STEPS) * trust))
+        )
         independent = _INDEPENDENT_NOISE if self.independent_noise is None else self.independent_noise
         simulator = ShiftSimulator(
             x, y, self.class_balance, strength * self.drift, strength * self.noise, independent, generator
