@@ -53,10 +53,13 @@ def test_an_example_runs_and_prints_what_it_says(function, objects, tmp_path, mo
     monkeypatch.setitem(uqt.models.RobustEnsemble.__init__.__kwdefaults__, "n_steps", 20)
     model.save("reference.uqt")
     names = {"uqt": uqt, "reference": reference.copy(), "query": query.copy(), "adata": query.copy(), "model": model}
+    uncertainty, correct = np.linspace(0, 1, 200), np.arange(200) < 150
+    for stage in ("dev", "prod", "dkl", "vote"):
+        names |= {f"{stage}_u": uncertainty, f"{stage}_correct": correct, "patients": np.arange(200) // 2}
     examples = doctest.DocTestParser().get_examples(inspect.getdoc(function))
     assert examples
     for example in examples:
         if example.want:
-            assert repr(eval(example.source, names)) == example.want.strip()
+            assert repr(eval(example.source, names)).strip() == example.want.strip()
         else:
             exec(example.source, names)

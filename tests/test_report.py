@@ -121,6 +121,14 @@ def test_failed_batch_is_announced(model, page_of):
     assert "every batch failed" in text
 
 
+def test_a_failed_batch_is_no_discovery(model, page_of):
+    query = blobs(300, seed=1)
+    query.obsm["X_emb"][query.obs["batch"] == 0] += 50
+    with pytest.warns(UserWarning, match="failed"):
+        uqt.tl.predict(query, model, batch_key="batch")
+    assert "No group of cells is unlike" in page_of(query).text
+
+
 def test_advice_fits_the_run(model, page_of):
     query = blobs(300, seed=1)
     query.obsm["X_emb"][:, 5] += 2.5
@@ -147,7 +155,6 @@ def test_joined_queries(model, page_of):
     page = page_of(uqt.pp.concat([predicted(blobs(60, seed=1), model), far]))
     assert sum(map(int, page.column("types", "Cells").values())) == 60
     assert "Do not trust the labels of those 70 cells" in page.text
-    assert "No group of cells is unlike" in page.text
 
 
 @pytest.mark.parametrize(

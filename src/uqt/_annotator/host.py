@@ -9,6 +9,7 @@ from uqt._part import Part, learnt
 from uqt._uncertainty.neighbours import principal_axes
 
 NO_HOST = -1
+_STRETCH = 30**0.5
 
 
 class Mixtures(NamedTuple):
@@ -87,8 +88,9 @@ def _logistic(x: np.ndarray, y: np.ndarray, n_classes: int) -> np.ndarray:
     """The weights of each class's logit. One that does not occur is never the largest."""
     from sklearn.linear_model import LogisticRegression
 
-    fitted = LogisticRegression(C=30, class_weight="balanced", max_iter=2000).fit(x, y)
-    own = np.vstack([fitted.coef_.T, fitted.intercept_])
+    # Stretching the features weakens the penalty, whose argument has another name in newer scikit-learn.
+    fitted = LogisticRegression(class_weight="balanced", max_iter=2000).fit(_STRETCH * x, y)
+    own = np.vstack([_STRETCH * fitted.coef_.T, fitted.intercept_])
     weights = np.zeros((len(own), n_classes))
     weights[-1] = -1e6
     weights[:, fitted.classes_] = own if own.shape[1] > 1 else own * [0, 1]
