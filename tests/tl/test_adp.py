@@ -42,7 +42,7 @@ def test_keys_share_targets(joint):
 
 
 def test_misuse(joint):
-    with pytest.raises(ValueError, match="one sample"):
+    with pytest.raises(ValueError, match="one draw"):
         uqt.tl.adp(joint, joint, uncertainty="model")
     with pytest.raises(ValueError, match="'novelty'"):
         uqt.tl.adp(joint, joint, uncertainty="entropy")

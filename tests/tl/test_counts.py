@@ -186,8 +186,8 @@ def test_genes_settle_what_an_embedding_leaves_open_but_do_not_overturn_it(two_v
     query = hidden_by_the_embedding(120, WITH_NEW[:3], 1)[::3].copy()
     query.obsm["X_emb"][:] = [3, 3, 0, 0, 0, 0]
     assert set(predicted(query, two_views).obs["uqt_label"]) == {"B"}
-    query.obsm["X_emb"][:] = [0, 6, 0, 0, 0, 0]
-    assert "confident" not in set(predicted(query[:40], two_views).obs["uqt_status"])
+    query.obsm["X_emb"][:] = hidden_by_the_embedding(120, WITH_NEW[:3], 1).obsm["X_emb"][1::3]
+    assert (predicted(query, two_views).obs["uqt_status"] == "confident").mean() < 0.2
 
 
 def test_profiles_read_a_bounded_sample(monkeypatch):

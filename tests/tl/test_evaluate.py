@@ -18,7 +18,7 @@ def test_against_scikit_learn(fitted):
     query = fitted[1]
     before, table = snapshot(query), uqt.tl.evaluate(query)
     assert snapshot(query) == before
-    assert table.shape == (1, 32)
+    assert table.shape == (1, 33)
     unseen = query.obs["cell_type"] == "new"
     seen = query[~unseen]
     truth, label = seen.obs["cell_type"].astype(str), seen.obs["uqt_label"].astype(str)
@@ -50,7 +50,7 @@ def test_groups_equal_subsets(fitted):
     for batch, row in uqt.tl.evaluate(query, groupby="batch").iterrows():
         np.testing.assert_allclose(row, uqt.tl.evaluate(query[query.obs["batch"] == batch]).iloc[0])
     by_type = uqt.tl.evaluate(query, groupby="cell_type")
-    defined = {"n", "n_unseen", "unseen_share", "unseen_accepted", "accuracy_with_unseen"}
+    defined = {"n", "n_unseen", "unseen_share", "unseen_accepted", "accuracy_with_unseen", "f1_auc_with_unseen"}
     assert set(by_type.loc["new"].dropna().index) == defined
     assert (by_type.dtypes.iloc[2:] == np.float64).all()
 

@@ -21,7 +21,7 @@ def read(real_data, name):
         ("pbmc68k_reduced_scanpy_oldest", {}, 0.7),
         ("cellxgene_nan", {"labels_key": "louvain"}, 0.7),
         ("soma_pbmc_small_seurat", {"labels_key": "letter.idents"}, 0.8),
-        ("scvi_jl_pbmc", {"use_rep": "X"}, 0.4),
+        ("scvi_jl_pbmc", {}, 0.4),
     ],
 )
 def test_usable_files(real_data, name, options, accuracy):
@@ -37,15 +37,15 @@ def test_usable_files(real_data, name, options, accuracy):
         ("cellxgene_nan", {}, "No labels found.*'louvain'"),
         ("cellxgene_nan", {"labels_key": "louvain", "use_rep": "X"}, "X has NaN"),
         ("soma_categorical_int_nan", {"labels_key": "categ_int_nan"}, "no labelled cells"),
-        ("soma_categorical_int_nan", {"labels_key": "groups"}, "No usable features"),
-        ("scvi_jl_pbmc", {}, "No usable features"),
     ],
 )
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.ScaleWarning")
 def test_unusable_files(real_data, name, options, message):
     with pytest.raises(ValueError, match=message):
         uqt.tl.fit(read(real_data, name), **options)
 
 
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.TrainingWarning")  # the vote never says epsilon
 def test_the_default_beats_the_vote_on_a_real_mapping(real_data):
     adata = ad.read_h5ad(real_data / "tasks" / "pancreas_mapped.h5ad")
     reference = (adata.obs["role"] == "reference").to_numpy()
