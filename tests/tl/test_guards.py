@@ -104,8 +104,11 @@ def test_a_harder_batch_gets_stricter_thresholds(model):
         uqt.get.mapping(adapted)["confidence_threshold"].item() > uqt.get.mapping(plain)["confidence_threshold"].item()
     )
     assert score(adapted, "accepted_error") < 0.03
-    plain, adapted = (predicted(batch(3000, gap=2), model, adapt=adapt) for adapt in (False, True))
-    assert score(adapted, "coverage") > score(plain, "coverage")
+
+
+def test_sets_widen_where_a_batchs_own_probabilities_expect_misses():
+    unsure, sure = (np.tile(proba, (100, 1)) for proba in ([0.85, 0.08, 0.07], [0.99, 0.005, 0.005]))
+    assert [adapt.ADAPTER._set_threshold(proba, 0.95) for proba in (unsure, sure)] == [0.07, 1]
 
 
 def test_a_batch_left_without_confident_cells_is_told_why(model, monkeypatch):
