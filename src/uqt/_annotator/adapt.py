@@ -97,7 +97,7 @@ class Adapter:
     nearby_rate_factor: float = 3.0
 
     #: With genes, this much pooled evidence of a new type withholds a label.
-    barring_evidence: float = 0.78
+    barring_evidence: float = 0.765
 
     #: A batch's errors, and its sets' misses, exceed what it expects by about these shares of its 1 - confidence.
     hidden_errors: float = 0.22
