@@ -181,3 +181,7 @@ def test_cbioportal(write):
     with pytest.warns(UserWarning, match="dates.*'1-Mar'"):
         adata = read_bulk(write("Hugo_Symbol\tEntrez_Gene_Id\ta\n1-Mar\t55016\t1\n\t10357\t2\nNA\t10431\t3\n"))
     assert adata.to_df().to_dict("index") == {"a": {"1-Mar": 1, "10357": 2, "10431": 3}}
+
+
+def test_a_line_break_inside_a_quoted_cell(write):
+    assert_clean(read_bulk(write('gene,about,001,002\nTP53,"two\nlines",1.5,2000\nNA,b,0,4.25\nEGFR,c,50,6\n')))

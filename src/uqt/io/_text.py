@@ -19,6 +19,7 @@ from uqt.io._numbers import is_number
 
 MAX_TEXT_BYTES, MAX_EXCEL_BYTES = 4 * 2**30, 2**30
 MAX_LINES, MAX_LINE_LENGTH = 2_000_000, 2**24
+_OPEN_QUOTE, _LONGEST_NAME = re.compile(r'(?:^|[,;\t])"[^"]*$').search, 10_000
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls")
 #: Whether a line or its first cell starts as the comments of GDC, cBioPortal or GEO do, and not as Excel's errors.
 is_comment = re.compile(r'[\s"]*(?:!|#(?!N/A|NAME|NUM|REF|VALUE)|sep=.\s*$)').match
@@ -39,6 +40,8 @@ def read_lines(path: Path, encoding: str, sheet: str | None = None) -> Generator
                 if (size := size + len(line)) > MAX_TEXT_BYTES or number > MAX_LINES or len(line) == MAX_LINE_LENGTH:
                     _check_size(size, MAX_TEXT_BYTES)
                     raise ValueError(f"It is past the limit of {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters.")
+                while '"' in line and line.count('"') % 2 and _OPEN_QUOTE(line) and len(line) < _LONGEST_NAME:
+                    line = f"{line.rstrip()} {text.readline(MAX_LINE_LENGTH) or chr(34)}"  # a break inside a cell
                 yield line.removeprefix("\ufeff")
     except UnicodeError as error:
         raise ValueError(f"It is not {encoding} text. Name its encoding, as in `encoding='cp1252'`.") from error
