@@ -212,6 +212,14 @@ def test_many_classes_are_level_with_the_centroids_and_stored_sparsely():
     assert classifier.arrays_["counts"].size == 1200
 
 
+def test_types_of_three_cells_are_predicted_among_many():
+    rng, sizes = np.random.default_rng(0), np.where(np.arange(600) < 100, 3, 12)
+    centres, y = rng.normal(0, 1.5, (600, 30)), np.repeat(np.arange(600), sizes)
+    classifier = uqt.models.RobustEnsemble(n_members=1, n_steps=20, width=16, random_state=0)
+    classifier.fit(centres[y] + rng.normal(size=(len(y), 30)), y)
+    assert classifier.score(centres[:100] + rng.normal(size=(100, 30)), np.arange(100)) > 0.8
+
+
 @pytest.mark.filterwarnings("ignore::uqt.exceptions.TrainingWarning")
 def test_a_type_of_15_reference_cells_is_not_novel_for_being_small(real_data):
     adata = ad.read_h5ad(real_data / "tasks" / "pancreas_mapped.h5ad")

@@ -18,7 +18,7 @@ from uqt._uncertainty import acceptance, conformal
 from uqt._uncertainty.conformal import prediction_sets, set_threshold
 from uqt._uncertainty.decomposition import entropy, expected_entropy, sum_up
 from uqt._uncertainty.folds import assign_folds
-from uqt._uncertainty.geometry import find_prototypes
+from uqt._uncertainty.geometry import find_prototypes, with_small_classes
 from uqt._uncertainty.temperature import fit_temperature
 
 seeds = st.integers(0, 2**32 - 1)
@@ -147,6 +147,13 @@ def test_a_prototype_averages_at_least_five_rows(sizes, seed):
     assert prototypes.counts.sum(1).min() >= 5
     covered = prototypes.counts.sum(0)[y] > 0
     np.testing.assert_allclose(prototypes.counts.sum(1) @ prototypes.centres, x[covered].sum(0), atol=0.1, rtol=1e-4)
+
+
+def test_a_small_class_borrows_its_nearest_rows_for_a_prototype():
+    x, y = np.float32([[0], [1], [2], [3], [4], [20], [30]]), np.array([0, 0, 0, 0, 0, 1, 1])
+    centres, counts = with_small_classes(find_prototypes(x, y, 2, 10, np.random.default_rng(0)), x, y)
+    np.testing.assert_allclose(centres, [[2], [(20 + 30 + 4 + 3 + 2) / 5]], rtol=1e-6)
+    np.testing.assert_array_equal(counts.toarray(), [[5, 0], [0, 2]])
 
 
 @given(st.lists(st.integers(1, 30), min_size=2, max_size=6), st.integers(1, 8), st.sampled_from([3, 5]), seeds)

@@ -24,7 +24,6 @@ _METHODS: dict[str, dict[str, Any]] = {
     "robust_ensemble": {
         "vote_power": 3.0,
         "vote_floor": 0.03,
-        "vote_without_prototype": 0.3,
         "large_reference": 50_000,
         "independent_noise": None,
         "many_classes": 150,

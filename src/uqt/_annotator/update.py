@@ -98,7 +98,7 @@ class Updater:
         noise = (axes * np.sqrt(variances.clip(0))).T.astype(np.float32)
         x = x + rng.standard_normal(x.shape, np.float32) @ noise
         if len(tiny := np.flatnonzero(sizes == 0)):
-            # A type too small for a prototype is kept where the old model found it the likeliest.
+            # In a format 1 file a small type has no prototype. It is kept where that model found it the likeliest.
             likeliest = np.argsort(-classifier.predict_proba(x)[:, tiny], axis=0)[:2]
             x, y = np.vstack([x, x[likeliest.ravel()]]), np.concatenate([y, np.tile(tiny, len(likeliest))])
         return x, y, noise

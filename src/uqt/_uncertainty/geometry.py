@@ -75,6 +75,25 @@ def find_prototypes(x: np.ndarray, y: np.ndarray, n_classes: int, budget: int, r
     return Prototypes(np.vstack(centres).astype(np.float32), sparse.vstack(counts, "coo", np.float32))
 
 
+def with_small_classes(prototypes: Prototypes, x: np.ndarray, y: np.ndarray) -> Prototypes:
+    """Give each class without a prototype the mean of its rows and of as many rows near them as it is short of."""
+    from sklearn.neighbors import NearestNeighbors
+
+    has_none = prototypes.counts.sum(0) == 0
+    if not (small := [own for own in members(y) if has_none[y[own[0]]]]):
+        return prototypes
+    search = NearestNeighbors(n_neighbors=MIN_PROTOTYPE_SIZE, algorithm="brute").fit(x)
+    near = search.kneighbors([x[own].mean(0) for own in small], return_distance=False)
+    centres = [
+        x[pd.unique(np.r_[own, others])[:MIN_PROTOTYPE_SIZE]].mean(0) for own, others in zip(small, near, strict=True)
+    ]
+    places = np.arange(len(small)), [y[own[0]] for own in small]
+    counts = sparse.coo_array((list(map(len, small)), places), (len(small), len(has_none)))
+    return Prototypes(
+        np.vstack([prototypes.centres, centres]), sparse.vstack([prototypes.counts, counts], "coo", np.float32)
+    )
+
+
 def cluster(x: np.ndarray, k: int, min_size: int = 1) -> np.ndarray:
     """Run k-means from the first k rows, then merge clusters below `min_size` into their neighbours."""
     if k == 1:

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch.nn.functional import cross_entropy
 
 from uqt._compute import resolve_device, squared_distances, to_arrays, to_tensors, torch_generator
-from uqt._uncertainty.geometry import centre_and_scale, find_prototypes
+from uqt._uncertainty.geometry import centre_and_scale, find_prototypes, with_small_classes
 from uqt.models._base import Arrays, Classifier, Sampler, Tensors
 from uqt.models._optimise import minimise
 from uqt.models._parameters import Amount, Count, Positive, Share
@@ -60,8 +60,6 @@ class RobustEnsemble(Classifier):
     vote_floor
         Added to each class's share of the vote. It bounds how far the vote can count against a class, which protects
         rare classes and data with many dimensions.
-    vote_without_prototype
-        The same for a class too small for a prototype, which gets no votes.
     large_reference
         The size beyond which a reference counts as large.
     many_classes
@@ -88,7 +86,6 @@ class RobustEnsemble(Classifier):
     n_prototypes: Count = 1000
     vote_power: Positive = 3.0
     vote_floor: Positive = 0.03
-    vote_without_prototype: Positive = 0.3
     large_reference: Count = 50_000
     many_classes: Count = 150
     random_state: int | None = None
@@ -120,18 +117,18 @@ class RobustEnsemble(Classifier):
         x = (x - centre) / scale
         strength = min(1, (self.large_reference / len(x)) ** 0.2)
         prototypes = find_prototypes(x, y, len(self.classes_), round(self.n_prototypes * strength**2), rng)
-        counts, trust = prototypes.counts, min(1, self.many_classes / len(self.classes_))
-        floor = trust * np.where(counts.sum(0) > 0, self.vote_floor, self.vote_without_prototype)
+        centres, counts = with_small_classes(prototypes, x, y)
+        trust = min(1, self.many_classes / len(self.classes_))
         return to_arrays(self._train(x, y, strength, trust, rng)) | {
             "centre": centre,
             "scale": scale,
-            "prototypes": prototypes.centres,
+            "prototypes": centres,
             "voters": counts.row.astype(np.int64),
             "voted": counts.col.astype(np.int64),
             "counts": counts.data,
             "vote_weight": np.array(1 - trust * (1 - strength * self.vote_weight), np.float32),
             "vote_power": np.array(max(self.vote_power, min(self.vote_power / trust**2, _SHARPEST_VOTE)), np.float32),
-            "vote_floor": floor.astype(np.float32),
+            "vote_floor": np.full(len(self.classes_), trust * self.vote_floor, np.float32),
         }
 
     def _train(self, x: np.ndarray, y: np.ndarray, strength: float, trust: float, rng: np.random.Generator) -> Tensors:
