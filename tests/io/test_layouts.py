@@ -1,6 +1,7 @@
 """Long tables, test results, GEO's layouts, and sample ids as other tools spell them."""
 
 from contextlib import nullcontext
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -19,11 +20,18 @@ SERIES = (
 )
 
 
-@pytest.mark.parametrize("order", [["who", "gene", "count"], ["gene", "who", "count"], ["gene", "count", "who"]])
+@pytest.mark.parametrize("order", list(map(list, permutations(LONG))))
 @pytest.mark.parametrize("index", [False, True])
 def test_long_tables(order, index, write):
     adata = read_bulk(write(LONG[order].to_csv(index=index), "long.csv"))
     assert adata.to_df().to_dict("index") == WIDE
+
+
+def test_a_table_saved_without_its_names_is_refused(write):
+    table = pd.DataFrame(WIDE) + 0.25
+    with pytest.raises(ValueError, match="no names: its first column, 'a', holds values"):
+        read_bulk(write(table.to_csv(index=False), "table.csv"))
+    assert read_bulk(write(table.to_csv(), "table.csv")).shape == (2, 3)
 
 
 def test_a_long_table_keeps_what_describes_its_samples(write):

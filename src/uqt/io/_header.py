@@ -149,7 +149,7 @@ def _holds_values(row: list[str], width: int) -> bool:
         return False
     numbers = [is_number(cell) or cell in MISSING for cell in row[1:width][-50:] if cell]
     is_gene = bool(GENE.fullmatch(row[0]) or (GENE.fullmatch(row[1]) and any(numbers)))
-    return bool(numbers) and (numbers[-1] or sum(numbers) >= len(numbers) / 2 or is_gene)
+    return bool(numbers) and (numbers[-1] or sum(numbers) >= len(numbers) / 2 or is_gene or is_number(row[0]))
 
 
 def _sort_columns(columns: list[str], body: list[list[str]]) -> tuple[list[int], list[int]]:
@@ -164,7 +164,9 @@ def _sort_columns(columns: list[str], body: list[list[str]]) -> tuple[list[int],
     # A first column of numbers holds ids, unless the genes' names come after all the values.
     names_last = values and any(i > values[-1] and plain(columns[i]) in GENE_COLUMNS for i in annotations)
     if values and values[0] < min(annotations, default=len(columns)) and not (names_last and columns[values[0]]):
-        annotations.insert(0, values.pop(0))
+        annotations.insert(0, ids := values.pop(0))
+        if columns[ids] and len(annotations) == 1 and any(re.fullmatch(r"\d+[.,]\d+", row[ids]) for row in body):
+            raise ValueError(f"It has no names: its first column, {columns[ids]!r}, holds values too. Add the names.")
     if not values:
         raise ValueError(f"None of its columns {listing(columns, 8)} holds expression values.")
 
