@@ -1,23 +1,35 @@
-"""Working on several chunks of sparse cells at once. SciPy gives each of its steps one core."""
+"""Working on several chunks of cells at once. SciPy and NumPy give each of their steps one core."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from threading import current_thread, main_thread
 from typing import TypeVar
 
-_MOST_THREADS = 4  # each holds a chunk
+_MOST_WORKERS = 4  # each holds a chunk
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
 def in_threads(function: Callable[[T], R], chunks: Sequence[T]) -> Iterator[R]:
-    """Map in order, on no more threads than the caller allows torch."""
+    """Map in order, sharing out the threads that the caller allows torch. Another's worker, as in Dask, works alone."""
     import torch
 
     from uqt._compute import own_precision
 
-    if (n_threads := min(torch.get_num_threads(), _MOST_THREADS, len(chunks))) < 2:
+    allowed = torch.get_num_threads()
+    if (n_workers := min(allowed, _MOST_WORKERS, len(chunks))) < 2 or current_thread() is not main_thread():
         yield from map(function, chunks)
         return
-    with own_precision(torch.device("cpu")), ThreadPoolExecutor(n_threads) as pool:
-        yield from pool.map(function, chunks)
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+    def start_worker() -> None:
+        torch.set_num_threads(allowed // n_workers)
+        if gpu is not None:
+            torch.cuda.set_device(gpu)
+
+    try:
+        with own_precision(torch.device("cpu")), ThreadPoolExecutor(n_workers, initializer=start_worker) as pool:
+            yield from pool.map(function, chunks)
+    finally:
+        torch.set_num_threads(allowed)  # a worker's count is also what later threads start with

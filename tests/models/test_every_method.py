@@ -1,6 +1,8 @@
 """One suite for all methods."""
 
 import logging
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -90,6 +92,17 @@ def test_fitting_leaves_global_state_alone(method):
         before = state()
         uqt.tl.fit(blobs(), method=method, method_params=QUICK_PARAMS[method])
         assert state() == before
+
+
+def test_chunks_in_threads_give_the_same_results_and_leave_the_thread_count(fitted, monkeypatch, request):
+    alone = predicted(blobs(600, seed=1), fitted)
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    monkeypatch.setattr("uqt._features.matrix._CHUNK_CELLS", 130)
+    shared = predicted(blobs(600, seed=1), fitted)
+    np.testing.assert_allclose(shared.obsm["uqt_proba"], alone.obsm["uqt_proba"], atol=1e-6)
+    with ThreadPoolExecutor(1) as later:
+        assert later.submit(torch.get_num_threads).result() == torch.get_num_threads() == 2
 
 
 def test_the_seed_decides_the_fit(fitted):

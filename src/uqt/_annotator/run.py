@@ -21,6 +21,7 @@ from uqt._threads import in_threads
 from uqt._uncertainty import geometry
 from uqt._uncertainty.conformal import pvalues
 from uqt.exceptions import CalibrationWarning, MappingWarning
+from uqt.models import METHODS
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,8 @@ class Run:
             )
             return columns | self.predictor.describe(cells, plan and plan.adaptation)
 
-        chunks = matrix.chunks(positions, stays_sparse := self.predictor.transform.stays_sparse)
-        each = in_threads if stays_sparse or matrix.gene_view is not None else map
+        chunks = matrix.chunks(positions, self.predictor.transform.stays_sparse, len(self.model.classes_))
+        each = in_threads if type(self.model.classifier) in METHODS.values() else map  # others may not be thread-safe
         for chunk, columns in zip(track(chunks), each(annotate_chunk, chunks), strict=True):
             results.put(chunk, columns)
 

@@ -54,12 +54,12 @@ class Matrix:
         """Whether it or its gene view is."""
         return self.is_lazy or (self.gene_view is not None and self.gene_view.is_lazy)
 
-    def chunks(self, positions: np.ndarray, stays_sparse: bool = False) -> list[np.ndarray]:
-        """Split positions into runs that are cheap to hold."""
-        step = self._cells_per_chunk(stays_sparse)
+    def chunks(self, positions: np.ndarray, stays_sparse: bool = False, n_results: int = 1) -> list[np.ndarray]:
+        """Split positions into even runs that are cheap to hold, also with `n_results` values for each cell."""
+        step = min(self._cells_per_chunk(stays_sparse), _CHUNK_VALUES // n_results)
         if self.gene_view is not None:
             step = min(step, self.gene_view._cells_per_chunk(stays_sparse=True))
-        return [positions[start : start + step] for start in range(0, len(positions), step)]
+        return np.array_split(positions, -(-len(positions) // step)) if len(positions) else []
 
     def _cells_per_chunk(self, stays_sparse: bool) -> int:
         is_sparse = stays_sparse and hasattr(getattr(self.values, "_meta", self.values), "format")
