@@ -85,7 +85,7 @@ class Calibration(Part):
     label_smoothing: float = 0.002
     #: A classifier can be very sure of a type that it has never seen. So between these quantiles of the reference's
     #: novelty, a share of the probability that grows to `most_smoothing` is spread over all classes.
-    smoothing_quantiles: tuple[float, float] = (0.85, 0.95)
+    smoothing_quantiles: tuple[float, float] = (0.9, 0.99)
     most_smoothing: float = 0.08
     #: The confidence thresholds that are tried, from strict to lenient.
     grid: np.ndarray = field(default_factory=_confidence_grid)

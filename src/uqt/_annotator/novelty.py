@@ -13,6 +13,7 @@ from uqt._compute import squared_distances
 from uqt._part import Part, learnt
 from uqt._uncertainty.geometry import (
     MIN_PROTOTYPE_SIZE,
+    Prototypes,
     centre_and_scale,
     find_prototypes,
     group_means,
@@ -33,6 +34,10 @@ class Novelty(Part):
     cells_per_prototype: int = 8
     #: The nearest prototypes of a few groups are averaged: as steady as the nearest few overall, without sorting.
     n_groups: int = 3
+    #: Prototypes of a few cells each vary with the seed, so they are found this many times over, up to a size of the
+    #: training folds. An atlas keeps one set, since each adds to the cost of every query cell.
+    n_sets: int = 3
+    most_cells_for_sets: int = 10_000
     #: The share of the mean variance that is added to each direction's before whitening.
     shrinkage: float = 0.15
     #: In few dimensions a far cell can lie at no angle to a prototype. Its distance must still count.
@@ -51,19 +56,20 @@ class Novelty(Part):
         With more, the final model would fit new cells better than the folds fitted theirs. In hundreds of dimensions
         that alone would move every p-value.
         """
-        order = rng.permutation(len(y))
-        kept = np.sort(order[rank_within(y[order]) < np.maximum(fold_sizes, MIN_PROTOTYPE_SIZE)[y[order]]])
+        n_sets = self.n_sets if fold_sizes.sum() <= self.most_cells_for_sets else 1
+        samples = [_sample(y, np.maximum(fold_sizes, MIN_PROTOTYPE_SIZE), rng) for _ in range(n_sets)]
         centre, scale = centre_and_scale(x)
-        x, y = (x[kept] - centre) / scale, y[kept]
-        variances, axes = np.linalg.eigh(within_class_covariance(x, y))
+        x = (x - centre) / scale
+        variances, axes = np.linalg.eigh(within_class_covariance(x[samples[0]], y[samples[0]]))
         whitening = axes / np.sqrt(variances.clip(0) + self.shrinkage * variances.mean() + 1e-6)
         budget = min(self.most_prototypes, int(fold_sizes.sum() / self.cells_per_prototype))
-        prototypes = find_prototypes(x, y, int(y.max()) + 1, budget, rng)
+        sets = [find_prototypes(x[kept], y[kept], int(y.max()) + 1, budget, rng) for kept in samples]
+        prototypes = sets[0]
         # Angles are seen from the prototypes' mean, which one abundant class sways less than the cells' mean.
         origin = prototypes.centres.mean(0)
         sizes = prototypes.counts.sum(0)[:, None]
         class_centres = prototypes.counts.T @ prototypes.centres / np.where(sizes > 0, sizes, np.nan)
-        groups = (prototypes.centres[self._groups(prototypes.counts.argmax(1))] - origin) @ whitening
+        groups = (self._groups(sets) - origin) @ whitening
         return replace(
             self,
             origin=centre + scale * origin,
@@ -72,10 +78,14 @@ class Novelty(Part):
             centres=(centre + scale * class_centres).astype(np.float32),
         )
 
-    def _groups(self, classes: np.ndarray) -> np.ndarray:
-        """Deal prototypes to the groups. A small class's are repeated, or its cells would be far from some group."""
-        dealt = np.concatenate([np.resize(own, max(len(own), self.n_groups)) for own in members(classes)])
-        return np.resize(dealt, (math.ceil(len(dealt) / self.n_groups), self.n_groups)).T
+    def _groups(self, sets: list[Prototypes]) -> np.ndarray:
+        """Deal each set to its groups. A small class's are repeated, or its cells would be far from some group."""
+        dealt = [
+            centres[np.concatenate([np.resize(own, max(len(own), self.n_groups)) for own in members(counts.argmax(1))])]
+            for centres, counts in sets
+        ]
+        shape = math.ceil(max(map(len, dealt)) / self.n_groups), self.n_groups, dealt[0].shape[1]
+        return np.concatenate([np.resize(centres, shape).swapaxes(0, 1) for centres in dealt])
 
     def with_cells(
         self, x: np.ndarray, y: np.ndarray, moved: np.ndarray, n_classes: int, rng: np.random.Generator
@@ -111,3 +121,9 @@ class Novelty(Part):
             return distance**self.distance_power * (2 + self.angle_floor - 2 * cosine) ** (0.5 - self.distance_power)
 
         return score
+
+
+def _sample(y: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The increasing positions of at most `sizes` random cells of each class."""
+    order = rng.permutation(len(y))
+    return np.sort(order[rank_within(y[order]) < sizes[y[order]]])
