@@ -14,7 +14,7 @@ from tqdm import tqdm
 from uqt._settings import logger, settings
 from uqt.exceptions import UqtWarning
 
-__all__ = ["listing", "logger", "progress_bar", "track", "warn"]
+__all__ = ["counted", "listing", "logger", "progress_bar", "track", "warn"]
 
 T = TypeVar("T")
 
@@ -64,6 +64,11 @@ def track(steps: Collection[T]) -> Iterator[T]:
             progress.bar.update(max(0, min(1, start + width * done / len(steps)) - progress.bar.n))
     finally:
         progress.width = 0  # a second loop in the same step has nothing left to fill
+
+
+def counted(n: int, noun: str) -> str:
+    """A number with its noun, as in "1 sample" and "1,200 cells"."""
+    return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

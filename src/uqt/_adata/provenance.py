@@ -60,3 +60,8 @@ def _note(adata: AnnData, name: str) -> Mapping[str, Any] | None:
     """Results stored under the same name are no note."""
     note = adata.uns.get(name)
     return note if isinstance(note, Mapping) and "schema_version" not in note else None
+
+
+def unit_of(adata: AnnData, record: Mapping[str, Any]) -> str:
+    """What users call one of the annotated rows."""
+    return "sample" if is_bulk(adata) or "sample_genes" in record else "cell"

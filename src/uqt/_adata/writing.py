@@ -26,7 +26,7 @@ from uqt._adata.slots import (
     umap_slot,
 )
 from uqt._features.matrix import Matrix
-from uqt._messages import listing, logger
+from uqt._messages import counted, listing, logger
 from uqt._schema import MATRICES, OBS_RESULTS, SPLITS, STATUSES
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ def _log_statuses(results: Mapping[str, np.ndarray], key: str, unit: str) -> Non
         status, unit = status[in_query], f"unlabelled {unit}"
     shares = np.bincount(status, minlength=len(STATUSES)) / len(status)
     listed = ", ".join(f"{share:.1%} {name}" for name, share in zip(STATUSES, shares, strict=True))
-    logger.info("Wrote obs[%r]. Of %s %ss: %s.", slot(key, "annotation"), f"{len(status):,}", unit, listed)
+    logger.info("Wrote obs[%r]. Of %s: %s.", slot(key, "annotation"), counted(len(status), unit), listed)
 
 
 def replace_results(

@@ -14,7 +14,7 @@ from anndata import AnnData
 from uqt import get, tl
 from uqt._adata.columns import in_memory, obs_column
 from uqt._adata.populations import in_failed_batch
-from uqt._adata.provenance import is_bulk
+from uqt._adata.provenance import unit_of
 from uqt._adata.slots import kept_probabilities, read_record, result_names, slot, umap_slot
 from uqt._report import figures
 from uqt._report.advice import REASONS, next_steps
@@ -34,7 +34,7 @@ def gather(
 ) -> dict[str, Any]:
     """Collect the template's variables."""
     record = read_record(adata, key)
-    whole, is_tissue = _shallow_copy(adata, record), is_bulk(adata) or "sample_genes" in record
+    whole, unit = _shallow_copy(adata, record), unit_of(adata, record)
     batch_key = record["batch_key"] if record.get("batch_key") in whole.obs else None
     if (sample_key := sample_key or batch_key) is not None:
         obs_column(whole, sample_key, "sample_key")
@@ -51,7 +51,7 @@ def gather(
     results = AnnData(obs=whole.obs, obsm=dict(whole.obsm), uns=whole.uns)
     pooled = results[described & ~failed]
     contents = {
-        "unit": "sample" if is_tissue else "cell",
+        "unit": unit,
         "n": pooled.n_obs,
         "n_query": in_query.sum(),
         "n_reference": in_reference.sum(),
@@ -60,7 +60,7 @@ def gather(
         "colors": STATUS_COLORS,
         "rates": record.get("rates", {}),
         "batches": _batches(results[described], key, batch_key),
-        "listed": _one_by_one(whole, described, key) if is_tissue or described.sum() <= _MOST_LISTED else [],
+        "listed": _one_by_one(whole, described, key) if unit == "sample" or described.sum() <= _MOST_LISTED else [],
         "new": new,
         "record": record,
         "settings": _settings(record),

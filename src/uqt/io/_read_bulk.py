@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.provenance import mark_as_bulk
-from uqt._messages import listing, logger, warn
+from uqt._messages import counted, listing, logger, warn
 from uqt.exceptions import InputWarning
 from uqt.io._folders import find_files, join_tables, sample_names
 from uqt.io._genes import name_genes
@@ -115,7 +115,8 @@ def read_bulk(
 
     adata = AnnData(np.ascontiguousarray(values), obs=storable(obs), var=var)
     mark_as_bulk(adata, format=table.format, value=table.value, orientation=table.orientation)
-    logger.info("Read %d samples x %d genes (%s).", *adata.shape, ", ".join(filter(None, [table.format, table.value])))
+    layout = ", ".join(filter(None, [table.format, table.value]))
+    logger.info("Read %s x %d genes (%s).", counted(adata.n_obs, "sample"), adata.n_vars, layout)
     return adata
 
 

@@ -90,7 +90,7 @@ def calibrate(
             f"{listing(model.classes_, 8)}. Label more cells, or rename the labels."
         )
     warn_unless_random(query, labels.notna(), "the guarantee")
-    logger.info("Calibrating on %d labelled cells.", n_usable)
+    logger.info("Calibrating on %d labelled %ss.", n_usable, model.features.unit)
     if (unknown := labels.notna() & (y < 0)).any():
         logger.warning(
             "%d labelled cells are of types that the model lacks, and the guarantee says nothing of such cells: %s "

@@ -7,9 +7,10 @@ from anndata import AnnData
 from uqt import get
 from uqt._adata.columns import MISSING_GROUP, read_groups
 from uqt._adata.populations import in_failed_batch, query_cells, write_populations
+from uqt._adata.provenance import unit_of
 from uqt._adata.slots import read_record, read_run, slot
 from uqt._adata.writing import check_writable
-from uqt._messages import logger
+from uqt._messages import counted, logger
 from uqt._uncertainty.populations import SEARCH
 from uqt.tl._populations.evidence import clusters_among, gather
 from uqt.tl._populations.table import describe, group_shares
@@ -136,9 +137,10 @@ def novel_populations(
     novelty[cells] = evidence.novelty
     counts = {by: frame.loc[table.index] for by, frame in counts.items()}
     write_populations(query, key, table.set_axis(names), len(found), counts, codes, novelty)
-    logger.info("Found %d populations unlike the reference, of %d cells in all.", len(found), found["n"].sum())
+    unit, n_found = unit_of(query, record), found["n"].sum()
+    logger.info("Found %s unlike the reference, of %d %ss in all.", counted(len(found), "population"), n_found, unit)
     for name, candidate in zip(names[len(found) :], short.itertuples(), strict=True):
-        logger.info("Below the threshold: %s, of %d cells near %s.", name, candidate.n, candidate.nearest)
+        logger.info("Below the threshold: %s, of %d %ss near %s.", name, candidate.n, unit, candidate.nearest)
     return get.populations(query, key)
 
 
