@@ -29,7 +29,7 @@ def test_points_are_means_and_bars_are_standard_deviations(table):
     vertical = figure.axes[0].containers[0].lines[2][1].get_segments()[0]
     np.testing.assert_allclose(vertical[:, 1], 0.85 + np.std([0.9, 0.8], ddof=1) * np.array([-1, 1]))
     names = [text.get_text() for text in figure.axes[1].get_legend().get_texts()]
-    assert names == ["_a $x^$", "b", "test", "held-out batches", "the same method"]
+    assert names == ["_a $x^$", "b", "test", "held-out batches", "the same method", "standard deviation"]
 
 
 def test_a_failed_method_is_left_out_with_a_warning(table):

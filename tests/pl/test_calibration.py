@@ -27,6 +27,7 @@ def test_curve_counts_and_error(annotated, include_unseen):
     assert legend_texts(ax) == [
         f"ECE {abs(accuracy - confidence) @ counts / len(obs):.3f}, n = {len(obs)}",
         "Perfect calibration",
+        "95% interval",
     ]
     assert max(bar.get_y() + bar.get_height() for bar in ax.containers[0]) < 0
     assert ("count as errors" if include_unseen else "left out") in ax.get_title()
@@ -36,9 +37,20 @@ def test_a_curve_for_each_key_straight_after_fit(annotated):
     ax = plt.subplots()[1]
     assert uqt.pl.calibration(annotated, key=["uqt", "vote"], ax=ax) is ax
     assert len(ax.lines) == 3
-    for text, key in zip(legend_texts(ax)[:2], ["uqt", "vote"], strict=True):
-        assert text.startswith(f"{key}: ")
+    for text, key, name in zip(legend_texts(ax)[:2], ["uqt", "vote"], ["robust_ensemble", "vote"], strict=True):
+        assert text.startswith(f"{name}: ")
         assert text.endswith(f"n = {uqt.get.outcomes(annotated, key=key)['seen'].sum()}")
+
+
+@pytest.mark.parametrize("own_axes", [False, True])
+@pytest.mark.parametrize(("groupby", "spread"), [(None, "95% interval"), ("batch", "One standard deviation")])
+def test_the_legend_explains_the_spread_and_hides_no_curve(annotated, own_axes, groupby, spread):
+    given = plt.subplots()[1] if own_axes else None
+    ax = uqt.pl.calibration(annotated, key=["uqt", "vote"], groupby=groupby, ax=given, show=False).figure.axes[0]
+    ax.figure.canvas.draw()
+    box = ax.get_legend().get_window_extent()
+    assert ax.transData.transform((0, 1))[1] < box.y0 < box.y1 < ax.bbox.y1
+    assert legend_texts(ax)[-1].startswith(spread)
 
 
 def test_errors_leave_no_figure(annotated):

@@ -3,6 +3,7 @@ import inspect
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.text import Text
 from scipy import stats
 
 import uqt
@@ -26,6 +27,20 @@ def test_the_dot_plot_shows_the_tables_genes_and_their_shares(query, counts_mode
     assert genes == list(uqt.tl.explain(query, counts_model, "cell_type", n_genes=3)["gene"])
     shares = (query[:, genes].to_df() > 0).groupby(query.obs["cell_type"], observed=True).mean()
     np.testing.assert_allclose(panel.collections[0].get_sizes() / 110, shares.to_numpy().ravel())
+
+
+def test_the_dot_plot_names_the_predicted_type(query, counts_model):
+    def rows(cells, groupby):
+        panel = uqt.pl.explain(cells, counts_model, groupby, show=False).axes[0]
+        return [text.get_text() for text in panel.get_yticklabels()]
+
+    one = query[query.obs["uqt_status"] == "confident"][:1].copy()
+    label, runner_up, batch = one.obs[["uqt_label", "uqt_runner_up", "batch"]].iloc[0]
+    assert rows(one, None)[0] == f"{one.obs_names[0]}: {label} (against {runner_up})"
+    assert rows(one, "batch")[0] == f"{batch}: {label} (against {runner_up})"
+    assert rows(one, "uqt_label")[0] == f"{label} (against {runner_up})"
+    assert ": mostly " in rows(query, "batch")[0]
+    assert rows(query, "uqt_population")[0].startswith("novel 1 (nearest to ")
 
 
 def test_a_query_without_a_umap_is_drawn_on_the_references(query):
@@ -64,6 +79,24 @@ def test_models_side_by_side(annotated):
     gaps = [uqt.metrics.overconfidence(cells["confidence"], cells["correct"]) for cells in seen]
     tests = uqt.pl.overconfidence(annotated, key=keys, show=False).axes[0].child_axes[0].get_xticklabels()
     assert tests[1].get_text() == f"p = {stats.ranksums(gaps[1], gaps[0], alternative='less').pvalue:.1g}"
+
+
+@pytest.mark.parametrize(
+    "name", ["adp", "calibration", "confusion", "density", "overconfidence", "retention", "umap", "uncertainty"]
+)
+def test_every_plot_of_several_fits_takes_one_draw_and_names_the_default_by_its_method(annotated, name):
+    figure = getattr(uqt.pl, name)(*[annotated] * (2 if name == "adp" else 1), key=["uqt", "vote"], show=False)
+    written = " ".join(text.get_text() for text in figure.findobj(Text))
+    assert "uqt" not in written
+    assert "robust_ensemble" in written
+    assert "vote" in written
+    assert written.count("Not available") == (2 if name in ("density", "umap", "uncertainty") else 0)
+
+
+def test_a_key_named_after_the_default_fits_method_keeps_its_own_curve(annotated):
+    annotated.uns["uqt"]["method"] = "vote"
+    entries = texts(uqt.pl.calibration(annotated, key=["uqt", "vote"], show=False).axes[0].get_legend())
+    assert [entry.split(":")[0] for entry in entries[:2]] == ["vote (default key)", "vote"]
 
 
 def test_every_plot_can_be_saved(query, tmp_path):

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
+from matplotlib.text import Text
 
 import uqt
 from uqt.pl import _points
@@ -51,7 +52,7 @@ def test_a_row_for_each_key(annotated):
     ours, _, vote, vote_model = uqt.pl.umap(
         annotated, key=["uqt", "vote"], color=["label", "model_uncertainty"], show=False
     ).axes
-    assert (ours.get_title(), vote.get_title()) == ("Label (uqt)", "Label (vote)")
+    assert (ours.get_title(), vote.get_title()) == ("Label (robust_ensemble)", "Label (vote)")
     assert drawn_colors(vote, annotated) == annotated.obs["vote_label"].map(legend_colors(ours.figure)).tolist()
     assert "Not available" in vote_model.texts[0].get_text()
 
@@ -102,6 +103,22 @@ def test_many_types_stay_legible(color):
     assert all(figure.bbox.padded(1).count_contains(box.corners()) == 4 for box in boxes)
     assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
     assert figure.axes[0].bbox.size.min() / figure.dpi > 3
+    numbers = [Text.get_window_extent(text) for text in figure.axes[0].texts]
+    assert not any(first.overlaps(second) for first, second in combinations(numbers, 2))
+
+
+@pytest.mark.parametrize("color", ["annotation", "uqt_annotation"])
+@pytest.mark.parametrize("n_pairs", [5, 6])
+def test_many_pairs_share_an_entry_but_types_with_a_bar_keep_theirs(color, n_pairs):
+    types = ["A", "B", "C", "D", "A|B"]
+    adata, pairs = atlas_with(types), ["A|C", "A|D", "B|C", "B|D", "C|D", "A|B|C"][:n_pairs]
+    adata.obs["uqt_annotation"] = pd.Categorical([*pairs, *adata.obs["uqt_label"][n_pairs:]])
+    adata.obsm["X_umap"] = adata.obsm["X_emb"][:, :2]
+    adata.uns.clear()
+    figure = uqt.pl.umap(adata, color=color, show=False)
+    colors, shown = legend_colors(figure), pairs if n_pairs == 5 else ["one of two types"] * n_pairs
+    assert set(colors) == {*types, *shown}
+    assert drawn_colors(figure.axes[0], adata)[:n_pairs] == [colors[name] for name in shown]
 
 
 def test_crowded_plots_keep_lone_points():

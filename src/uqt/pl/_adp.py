@@ -7,7 +7,7 @@ import numpy as np
 from uqt._adata.deployment import read_stages
 from uqt.metrics import accuracy_curve, adp_curve, adp_targets
 from uqt.metrics._adp import area_between
-from uqt.pl._figure import Save, as_list, finish, legend, named, panel_grid, score_title
+from uqt.pl._figure import Save, as_list, finish, fit_name, legend, named, panel_grid, score_title
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -74,7 +74,7 @@ def adp(
         _draw(panel, dev, prod, curve, min_accepted)
         area, accepted = area_between(curve["target"], curve["accuracy"]), curve["accepted"].mean()
         result = "ADP undefined" if np.isnan(area) else f"ADP {area:.2f}, {accepted:.0%} accepted"
-        panel.set_title(named(name, stages, result), parse_math=False)
+        panel.set_title(named(fit_name(production, name, stages), stages, result), parse_math=False)
         panel.set(xlabel=f"{score_title(uncertainty)} threshold", ylabel="Accuracy among the accepted")
     limits = [panel.get_ylim() for panel in axes[0]]
     for panel in axes[0]:

@@ -90,6 +90,8 @@ def benchmark(
     ]
     if scored["setting"].nunique() > 1:
         entries.append((line("grey", ":"), "the same method"))
+    if scored.duplicated(["method", "setting"]).any():
+        entries.append((line("grey"), "standard deviation"))
     legend(axes[0, -1], entries, loc="upper left", bbox_to_anchor=(1.02, 1), handlelength=1, handletextpad=0.8)
     return finish(axes, ax, show, save)
 

@@ -9,7 +9,7 @@ import pandas as pd
 from uqt._adata.columns import read_groups
 from uqt.metrics import expected_calibration_error, reliability_bins
 from uqt.metrics._checks import check_count
-from uqt.pl._figure import Save, as_list, finish, legend, line, named, panel_grid
+from uqt.pl._figure import Save, as_list, finish, fit_name, inches, legend, line, named, panel_grid, upright
 from uqt.pl._scored import scored_rows
 
 if TYPE_CHECKING:
@@ -72,17 +72,20 @@ def calibration(
     >>> model = uqt.tl.fit(adata)
     >>> uqt.pl.calibration(adata)
     """
-    fits = (
-        {name: as_list(keys, "key") for name, keys in key.items()}
-        if isinstance(key, Mapping)
-        else {name: [name] for name in as_list(key, "key")}
-    )
+    from matplotlib.patches import Patch
+
+    if isinstance(key, Mapping):
+        fits = {name: as_list(keys, "key") for name, keys in key.items()}
+    else:
+        keys = as_list(key, "key")
+        fits = {fit_name(adata, name, keys): [name] for name in keys}
     scored, note = scored_rows(adata, truth_key, [each for keys in fits.values() for each in keys], include_unseen)
     groups = np.zeros(adata.n_obs) if groupby is None else read_groups(adata, groupby, "groupby").codes
     check_count(n_bins, "n_bins")
 
-    axes = panel_grid(ax, 1, 1, (5.2, 6.2))
+    axes = panel_grid(ax, 1, 1, (5.2, 6.5 + 0.2 * len(fits)))
     panel, entries, counts = axes[0, 0], [], []
+    marks = {"Perfect calibration": line("grey", "--")}
     panel.plot([0, 1], [0, 1], color="grey", linestyle="--", linewidth=1)
     for number, (name, keys) in enumerate(fits.items()):
         splits = [part for each in keys for _, part in scored[each].groupby(groups[scored[each]["row"]])]
@@ -90,16 +93,23 @@ def calibration(
         errors = [expected_calibration_error(part["confidence"], part["correct"], n_bins=n_bins) for part in splits]
         if len(splits) == 1:
             curve, text = _draw_curve(panel, bins[0].dropna(), f"C{number}"), f"n = {len(splits[0]):,}"
+            marks["95% interval"] = upright("grey")
         else:
             curve, text = _draw_band(panel, bins, f"C{number}"), f"SD {np.std(errors, ddof=1):.3f} over {len(splits)}"
+            marks["One standard deviation (SD) about the mean"] = Patch(color="grey", alpha=0.3, linewidth=0)
         entries.append((curve, named(name, fits, f"ECE {np.mean(errors):.3f}, {text}")))
         counts.append(sum(table["count"].to_numpy() for table in bins))
     _draw_counts(panel, np.array(counts))
-    legend(
-        panel, [*entries, (line("grey", "--"), "Perfect calibration")], loc="upper left", frameon=True, edgecolor="none"
-    )
+    _legend_above_curves(panel, [*entries, *((handle, name) for name, handle in marks.items())])
     panel.set(xlim=(-0.02, 1.02), xlabel="Confidence", ylabel="Accuracy", title=f"Calibration{note}")
     return finish(axes, ax, show, save)
+
+
+def _legend_above_curves(panel: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+    """Give the legend a strip of its own, as a curve can reach any corner and a caller's axes may have no margin."""
+    height = inches(legend(panel, entries, loc="upper left"))[1] + 0.1
+    share, (bottom, top) = min(height / inches(panel)[1], 0.7), panel.get_ylim()
+    panel.set_ylim(bottom, bottom + (top - bottom) / (1 - share))
 
 
 def _draw_band(panel: Axes, bins: Sequence[pd.DataFrame], color: str) -> Artist:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 STATUS_COLORS = {"confident": "#56b4e9", "ambiguous": "#e69f00", "novel": "#000000"}
 MISSING_COLOR = "#d9d9d9"
+POOLED_PAIRS = "one of two types"
 
 
 def category_colors(
@@ -27,7 +28,7 @@ def category_colors(
     from matplotlib.colors import to_hex
 
     names = list(dict.fromkeys(str(name) for column in columns for name in column.astype("category").cat.categories))
-    known: dict[str, ColorType] = {"novel": STATUS_COLORS["novel"], "ambiguous": "#8c8c8c"}
+    known: dict[str, ColorType] = {"novel": STATUS_COLORS["novel"], "ambiguous": "#8c8c8c", POOLED_PAIRS: "#c8b08c"}
     if str(columns[0].name).endswith("_status"):
         known |= STATUS_COLORS
     for column in [*(column.name for column in columns), *(get.labels_key(adata, key) for key in keys)]:

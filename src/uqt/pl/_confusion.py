@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from uqt import get
-from uqt.pl._figure import Save, as_list, finish, named, panel_grid
+from uqt.pl._figure import Save, as_list, finish, fit_name, named, panel_grid
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -90,7 +90,8 @@ def confusion(
             panel.axvline(table.shape[1] - len(WITHHELD) - 0.5, color="black", linewidth=0.8)
         panel.set(xlabel="Label", ylabel="True type (unseen below the line)" if n_unseen else "True type")
         cut = f" (the {MOST_TYPES} largest)" if rows["truth"].nunique() > MOST_TYPES else ""
-        panel.set_title(named(name, outcomes, f"Labels of each true type{cut}"), parse_math=False)
+        title = named(fit_name(adata, name, outcomes), outcomes, f"Labels of each true type{cut}")
+        panel.set_title(title, parse_math=False)
         panel.grid(False)
     panel.figure.colorbar(image, ax=panel, label="Share of the true type", shrink=0.6)
     return finish(axes, ax, show, save)

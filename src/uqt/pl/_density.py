@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uqt import get
-from uqt._adata.scores import require_score
+from uqt._adata.scores import read_score
 from uqt.metrics import unseen_scores
-from uqt.pl._figure import Save, as_list, finish, legend, named, panel_grid, score_title
+from uqt.pl._figure import Save, as_list, finish, fit_name, legend, note_one_draw, panel_grid, score_title
 from uqt.pl._uncertainty import SEEN_COLORS
 
 if TYPE_CHECKING:
@@ -55,11 +55,15 @@ def density(
         raise ValueError(
             "The plot compares seen with unseen types, and one is missing. Use uqt.pl.uncertainty instead."
         )
-    values = {name: [require_score(cells, score, name) for score in scores] for name, cells in outcomes.items()}
+    values = {name: [read_score(cells, score) for score in scores] for name, cells in outcomes.items()}
 
     axes = panel_grid(ax, len(outcomes), len(scores), (3.6, 2.9))
     for panels, (name, cells) in zip(axes, outcomes.items(), strict=True):
         for panel, score, own in zip(panels, scores, values[name], strict=True):
+            if np.isnan(own).any():
+                note_one_draw(panel)
+                panel.set_xlabel(score_title(score))
+                continue
             edges, entries = np.linspace(0, max(own.max(), 1e-6), _STEPS + 1), []
             for seen, color in SEEN_COLORS.items():
                 # The smoothing reflects at the ends, where most confident cells lie.
@@ -73,9 +77,8 @@ def density(
                     (panel.plot(middles, heights, color=color)[0], f"{'Seen' if seen else 'Unseen'}, n = {len(part):,}")
                 )
             distance = unseen_scores(own, ~cells["seen"])["wasserstein"]
-            panel.set_title(
-                named(name, outcomes, f"Wasserstein distance {distance:.3f}"), fontsize=10, parse_math=False
-            )
+            fit = f"{fit_name(adata, name, outcomes)}\n" if len(outcomes) > 1 else ""
+            panel.set_title(f"{fit}Wasserstein distance {distance:.3f}", fontsize=10, parse_math=False)
             panel.set(xlabel=score_title(score), ylabel="Density", xlim=(0, edges[-1]), ylim=(0, None))
-            legend(panel, entries, loc="upper right")
+            legend(panel, entries, loc="best")
     return finish(axes, ax, show, save)

@@ -5,6 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from uqt import get
+from uqt._adata import slots
+from uqt._adata.columns import read_groups
 from uqt._messages import warn
 from uqt.exceptions import EvaluationWarning
 from uqt.pl._figure import Save, finish, legend, panel_grid
@@ -39,9 +42,9 @@ def explain(
 ) -> Figure | Axes | None:
     """Draw the genes of :func:`uqt.tl.explain` as a dot plot.
 
-    Dots are the query's groups, and squares the reference types that they are held against. Colour is mean expression,
-    from each gene's lowest to its highest. A dot's area is the share of cells with the gene, or of samples above the
-    reference's mean.
+    Dots are the query's groups, named with their predicted type, and squares the reference types that they are held
+    against. Colour is mean expression, from each gene's lowest to its highest. A dot's area is the share of cells with
+    the gene, or of samples above the reference's mean.
 
     Parameters
     ----------
@@ -72,10 +75,7 @@ def explain(
     values = pd.concat([mean.loc[against.index], expected.loc[types]]).iloc[:, columns]
     low = np.minimum(values.min(), 0)
     scaled = ((values - low) / (values.max() - low).clip(lower=1e-9)).to_numpy()
-    names = [
-        *(f"{group} (against {other})" for group, other in against.items()),
-        *(f"reference {name}" for name in types),
-    ]
+    names = [*_group_names(query, groupby, key, against), *(f"reference {name}" for name in types)]
 
     size = (0.22 * len(columns) + 0.072 * max(map(len, names)) + 2.2, max(0.26 * len(names), 1.6) + 1.3)
     axes = panel_grid(ax, 1, 1, size)
@@ -99,3 +99,20 @@ def explain(
     )
     bar.set_ticklabels(["low", "high"])
     return finish(axes, ax, show, save)
+
+
+def _group_names(query: AnnData, groupby: str | None, key: str, against: pd.Series) -> list[str]:
+    """Name each group, its predicted type, and the type that it is held against."""
+    column = slots.slot(key, "label") if groupby == "uqt_label" else groupby
+    groups = query.obs_names if column is None else read_groups(query, column, "groupby").rename_categories(str)
+    labels, names = get.result(query, "label", key), []
+    for group, other in against.items():
+        own = labels[groups == group]
+        label = str(own.mode().iloc[0])
+        if label == group:
+            names.append(f"{group} (against {other})")
+        elif label == other:  # a novel group is held against its own label
+            names.append(f"{group} (nearest to {other})")
+        else:
+            names.append(f"{group}: {'mostly ' * (own.nunique() > 1)}{label} (against {other})")
+    return names

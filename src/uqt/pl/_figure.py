@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from uqt._adata import slots
 from uqt._files import replacing
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
 
+    from anndata import AnnData
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
@@ -43,9 +45,23 @@ def panel_grid(ax: Axes | None, n_rows: int, n_columns: int, size: tuple[float, 
     return np.array([[ax]])
 
 
-def named(key: str, keys: Collection[str], text: str) -> str:
+def fit_name(adata: AnnData, key: str, keys: Collection[str]) -> str:
+    """Call a fit by its key, or by its method if it has the default key, which says nothing about it."""
+    if key != "uqt":
+        return key
+    method = slots.find_record(adata, key).get("method", "default")
+    return f"{method} (default key)" if method in keys else method
+
+
+def named(name: str, fits: Collection[str], text: str) -> str:
     """Say whose result a text describes, if there are several."""
-    return f"{key}: {text}" if len(keys) > 1 else text
+    return f"{name}: {text}" if len(fits) > 1 else text
+
+
+def note_one_draw(panel: Axes) -> None:
+    """Fill the panel of an uncertainty that the method does not give."""
+    panel.text(0.5, 0.5, "Not available:\nthe method has one draw", ha="center", transform=panel.transAxes)
+    panel.set(xticks=[], yticks=[])
 
 
 def line(color: ColorType, style: Any = "-") -> Artist:
@@ -53,6 +69,13 @@ def line(color: ColorType, style: Any = "-") -> Artist:
     from matplotlib.lines import Line2D
 
     return Line2D([], [], color=color, linestyle=style, linewidth=1)
+
+
+def upright(color: ColorType) -> Artist:
+    """Return a legend handle for vertical intervals."""
+    from matplotlib.lines import Line2D
+
+    return Line2D([], [], linestyle="", marker="|", markersize=9, color=color)
 
 
 def dot(color: ColorType) -> Artist:

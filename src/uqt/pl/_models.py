@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from uqt import metrics
-from uqt.pl._figure import Save, as_list, finish, legend, panel_grid
+from uqt.pl._figure import Save, as_list, finish, fit_name, legend, panel_grid, upright
 from uqt.pl._scored import scored_rows
 
 if TYPE_CHECKING:
@@ -86,14 +86,16 @@ def overconfidence(
 
     scored = scored_rows(adata, truth_key, as_list(key, "key"), include_unseen=False)[0]
     gaps = [metrics.overconfidence(cells["confidence"], cells["correct"]) for cells in scored.values()]
-    axes = panel_grid(ax, 1, 1, (2.5 + 0.9 * len(gaps), 4.2))
+    axes = panel_grid(ax, 1, 1, (2.7 + 0.9 * len(gaps), 4.2))
     panel, places = axes[0, 0], np.arange(len(gaps))
     style = {"patch_artist": True, "boxprops": {"facecolor": "#56b4e9"}, "medianprops": {"color": "black"}}
     drawn = panel.boxplot(gaps, positions=places, whis=(5, 95), showfliers=False, showmeans=True, widths=0.6, **style)
     tests = [f"p = {ranksums(own, gaps[0], alternative='less').pvalue:.1g}" for own in gaps[1:]]
     panel.secondary_xaxis("top").set_xticks(places, ["baseline" if tests else "", *tests], fontsize=9)
-    panel.set_xticks(places, list(scored) if tests else [""], rotation=30, ha="right", parse_math=False)
+    names = [fit_name(adata, name, scored) for name in scored]
+    panel.set_xticks(places, names if tests else [""], rotation=30, ha="right", parse_math=False)
     panel.set_ylabel("Gap between confidence and accuracy")
-    entries = [(drawn["medians"][0], "Median"), (drawn["means"][0], "Mean (ECE)")]
+    entries = [(drawn["medians"][0], "Median"), (drawn["means"][0], "Mean")]
+    entries += [(drawn["boxes"][0], "Quartiles"), (upright("black"), "5th to 95th\npercentile")]
     legend(panel, entries, loc="upper left", bbox_to_anchor=(1, 1))
     return finish(axes, ax, show, save)

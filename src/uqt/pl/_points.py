@@ -55,6 +55,17 @@ def anchors(points: NDArray[np.float64], groups: NDArray[np.integer], gap: float
     return chosen
 
 
+def spread_apart(wanted: NDArray[np.float64], gap: float = 0.045) -> NDArray[np.float64]:
+    """Move each of some places in the unit square to the nearest one that is `gap` clear of those before it."""
+    steps = np.linspace(gap / 2, 1 - gap / 2, 100)
+    free, places = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2), wanted.copy()
+    for number, place in enumerate(wanted):
+        if len(free) and (abs(places[:number] - place).max(axis=1) < gap).any():
+            places[number] = free[np.linalg.norm(free - place, axis=1).argmin()]
+        free = free[abs(free - places[number]).max(axis=1) >= gap]
+    return places
+
+
 def _unit_square(points: NDArray[np.float64]) -> NDArray[np.float64]:
     extent = np.ptp(points, axis=0)
     return (points - points.min(axis=0)) / np.where(extent > 0, extent, 1)

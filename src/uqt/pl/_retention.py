@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from uqt._adata.scores import require_score
 from uqt.metrics import retention_auc, retention_curve
-from uqt.pl._figure import Save, as_list, finish, legend, line, named, panel_grid, score_title
+from uqt.pl._figure import Save, as_list, finish, fit_name, legend, line, named, panel_grid, score_title
 from uqt.pl._scored import scored_rows
 
 if TYPE_CHECKING:
@@ -66,7 +66,8 @@ def retention(
         curve = retention_curve(*arrays)
         drawn = panel.plot(curve["retained"], curve["f1"], color=f"C{number}")[0]
         panel.plot([0, 1], [1, curve["f1"].iloc[-1]], color=f"C{number}", linestyle=":", linewidth=1)
-        entries.append((drawn, named(name, ranked, f"F1-AUC {retention_auc(*arrays):.4f}, n = {len(arrays[0]):,}")))
+        result = f"F1-AUC {retention_auc(*arrays):.4f}, n = {len(arrays[0]):,}"
+        entries.append((drawn, named(fit_name(adata, name, ranked), ranked, result)))
     legend(panel, [*entries, (line("grey", ":"), "In random order")], loc="lower left")
     xlabel = f"Share retained, lowest {score_title(uncertainty).lower()} first"
     panel.set(xlim=(0, 1), xlabel=xlabel, ylabel="Micro F1", title=f"Retention{note}")

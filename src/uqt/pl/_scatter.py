@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqt.pl._colors import MISSING_COLOR
 from uqt.pl._figure import dot, inches, legend, line
-from uqt.pl._points import anchors
+from uqt.pl._points import anchors, spread_apart
 
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     Entries = list[tuple[Artist, str]]
 
 MOST_WITHOUT_NUMBERS = 12  # more labels cannot be told apart by colour alone
-LEGEND_ROWS, OUTLINE_COLOR = 25, "#999999"
+LEGEND_ROWS, OUTLINE_COLOR = 31, "#999999"
 
 
 class Canvas(NamedTuple):
@@ -68,25 +68,37 @@ def draw_categories(
 ) -> Entries:
     """Draw a panel for each result, giving colours to the `most` frequent categories. Return the legend's entries."""
     from matplotlib.colors import to_rgba_array
-    from matplotlib.patheffects import withStroke
 
     texts = [values.astype("category").cat.rename_categories(str) for values in results]
     sizes = pd.concat(texts).value_counts().loc[lambda sizes: sizes > 0]
     colors = {name: color for name, color in colors.items() if name in sizes.index[:most]}
     numbered = len(colors) > MOST_WITHOUT_NUMBERS
-    style = {"fontsize": 7, "ha": "center", "va": "center", "path_effects": [withStroke(linewidth=2, foreground="w")]}
     for ax, canvas, values in zip(column, canvases, texts, strict=True):
         codes = values.cat.set_categories(list(colors)).cat.codes.to_numpy()[canvas.rows]
         canvas.draw(ax, to_rgba_array([*colors.values(), MISSING_COLOR])[codes], codes < 0)
-        lift = 4 + canvas.size**0.5 / 2 if canvas.size > 10 else 0  # a number would hide a lone sample's colour
-        for code, anchor in anchors(canvas.points, codes).items() if numbered else ():
-            ax.annotate(str(code + 1), anchor, (0, lift), textcoords="offset points", color="black", **style)
+        if numbered and (codes >= 0).any():
+            _number_groups(ax, canvas, codes)
     entries = [(dot(color), f"{i}: {name}" if numbered else name) for i, (name, color) in enumerate(colors.items(), 1)]
     if len(sizes) > most:
         entries.append((dot(MISSING_COLOR), f"{len(sizes) - most:,} smaller ones"))
     elif any(values.isna().any() for values in results):
         entries.append((dot(MISSING_COLOR), absent))
     return entries
+
+
+def _number_groups(ax: Axes, canvas: Canvas, codes: NDArray[np.integer]) -> None:
+    """Write each group's number on it, or where there is room with a line to it."""
+    from matplotlib.patheffects import withStroke
+
+    marked, view = anchors(canvas.points, codes), ax.viewLim
+    lift = 0.025 if canvas.size > 10 else 0  # a number would hide a lone sample's colour
+    wanted = (np.array(list(marked.values())) - view.p0) / view.size + (0, lift)
+    halo = [withStroke(linewidth=2, foreground="w")]
+    style: dict = {"fontsize": 7, "ha": "center", "va": "center", "color": "black", "path_effects": halo}
+    leader = {"arrowstyle": "-", "color": "black", "linewidth": 0.4, "shrinkA": 4, "shrinkB": 0, "patchA": None}
+    for (code, anchor), first, place in zip(marked.items(), wanted, spread_apart(wanted), strict=True):
+        arrow = leader if (place != first).any() else None
+        ax.annotate(str(code + 1), tuple(anchor), tuple(view.p0 + place * view.size), arrowprops=arrow, **style)
 
 
 def legend_below(legends: Sequence[tuple[Axes, Entries]], *, resize: bool) -> None:
@@ -104,20 +116,21 @@ def legend_below(legends: Sequence[tuple[Axes, Entries]], *, resize: bool) -> No
 def legend_outside(axes: NDArray, entries: Entries, *, resize: bool) -> None:
     """Put the legend beside a lone panel or under a row of them, and grow our own figure to hold it."""
     figure, columns = axes[0, 0].figure, ceil(len(entries) / LEGEND_ROWS)
+    fontsize = 9 if len(entries) <= 25 else 8
     if not resize:
         if (earlier := axes[0, 0].get_legend()) is not None:
             axes[0, 0].add_artist(earlier).set_clip_on(False)
-        legend(axes[0, 0], entries, loc="center left", bbox_to_anchor=(1, 0.5), ncols=columns)
+        legend(axes[0, 0], entries, loc="center left", bbox_to_anchor=(1, 0.5), ncols=columns, fontsize=fontsize)
         return
     width, height = figure.get_size_inches()
     if axes.shape[1] == 1:
-        drawn = legend(figure, entries, loc="outside right center", ncols=columns)
+        drawn = legend(figure, entries, loc="outside right center", ncols=columns, fontsize=fontsize)
         figure.set_size_inches(width + inches(drawn)[0], height)
         return
-    single_column = legend(figure, entries, loc="center")
+    single_column = legend(figure, entries, loc="center", fontsize=fontsize)
     columns = max(1, int(width / (inches(single_column)[0] + 0.1)))
     single_column.remove()
-    drawn = legend(figure, entries, loc="outside lower left", ncols=columns)
+    drawn = legend(figure, entries, loc="outside lower left", ncols=columns, fontsize=fontsize)
     figure.set_size_inches(max(width, inches(drawn)[0] + 0.2), height + inches(drawn)[1])
 
 

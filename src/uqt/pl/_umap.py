@@ -7,10 +7,11 @@ import pandas as pd
 
 from uqt import get
 from uqt._adata import slots
+from uqt._adata.annotation import status_word
 from uqt._adata.columns import obs_column
 from uqt._messages import listing
-from uqt.pl._colors import category_colors
-from uqt.pl._figure import Save, as_list, finish, panel_grid
+from uqt.pl._colors import POOLED_PAIRS, category_colors
+from uqt.pl._figure import Save, as_list, finish, fit_name, panel_grid
 from uqt.pl._points import coordinates, drawing_order
 from uqt.pl._scatter import Canvas, draw_categories, draw_numbers, legend_below, legend_outside, number_scale
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 DEFAULT_PANELS = ("label", "status", "predictive_uncertainty", "model_uncertainty", "data_uncertainty")
 #: The most categories of a panel that get a colour: of the one whose legend has the figure's margin, and of others.
 MOST_IN_MARGIN, MOST_BELOW = 100, 20
+MOST_PAIRS = 5
 
 
 def umap(
@@ -44,8 +46,9 @@ def umap(
 ) -> Figure | Axes | None:
     """Plot the label, the status and the three uncertainties on an embedding.
 
-    Cells without a value are grey. With more than 12 labels, each has a number on the plot and in the legend. On the
-    reference's UMAP, its outline is drawn behind, and novel cells are crosses: they have no true place there.
+    Cells without a value are grey. With more than 12 labels, each has a number on the plot and in the legend. More than
+    five `A|B` pairs of the annotation share one entry. On the reference's UMAP, its outline is drawn behind, and novel
+    cells are crosses: they have no true place there.
 
     Parameters
     ----------
@@ -90,7 +93,7 @@ def umap(
     keys, panels = as_list(key, "key"), as_list(DEFAULT_PANELS if color is None else color, "color")
     if empty := [name for name in keys if get.result(adata, "label", name).isna().all()]:
         raise ValueError(f"No cell here has a result under {listing(empty)}. Annotate them with uqt.tl.predict.")
-    results = {panel: [_values(adata, panel, name) for name in keys] for panel in panels}
+    results = {panel: _pool_pairs(adata, [_values(adata, panel, name) for name in keys], keys) for panel in panels}
     canvases, cmap = [_canvas(adata, basis, name, size) for name in keys], colormaps.get_cmap(cmap)
     categorical = [panel for panel in panels if results[panel][0].dtype.kind not in "iuf"]
     main = next(
@@ -112,7 +115,8 @@ def umap(
         for cell, name, series in zip(column, keys, values, strict=True):
             is_result = series.name == slots.slot(name, panel)
             title = panel.replace("_", " ").capitalize() if is_result else panel
-            cell.set_title(f"{title} ({name})" if len(keys) > 1 else title, parse_math=False, fontsize=11)
+            fit = f" ({fit_name(adata, name, keys)})" if len(keys) > 1 else ""
+            cell.set_title(title + fit, parse_math=False, fontsize=11)
             cell.set(xticks=[], yticks=[])
     outside = legends.pop(main, (None, []))[1] + canvases[0].marks()
     legend_below(list(legends.values()), resize=ax is None)
@@ -130,6 +134,29 @@ def _values(adata: AnnData, panel: str, key: str) -> pd.Series:
         f"There is no panel {panel!r}. Choose color from {listing(names, 40)}, or a column of obs."
         + (" Run uqt.tl.novel_populations first." if panel.startswith("population") else "")
     )
+
+
+def _pool_pairs(adata: AnnData, columns: list[pd.Series], keys: Sequence[str]) -> list[pd.Series]:
+    """Give an annotation's `A|B` pairs one name if they are many. Other columns stay as they are."""
+    if columns[0].name not in [slots.slot(key, "annotation") for key in keys]:
+        return columns
+    types = {
+        str(name)
+        for key in keys
+        for result in {"label", "resolved_label"} & set(slots.result_names(adata, key))
+        for name in get.result(adata, result, key).dropna().unique()
+    }
+    pairs = {name for column in columns for name in map(str, column.unique()) if "|" in name} - types
+    if len(pairs) <= MOST_PAIRS:
+        return columns
+    pooled = status_word(POOLED_PAIRS, types)
+    return [
+        column.astype("category")
+        .cat.add_categories(pooled)
+        .mask(column.isin(pairs), pooled)
+        .cat.remove_unused_categories()
+        for column in columns
+    ]
 
 
 def _canvas(adata: AnnData, basis: str, key: str, size: float | None) -> Canvas:

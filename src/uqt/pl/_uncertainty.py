@@ -11,7 +11,7 @@ from uqt._adata.scores import read_score, score_result
 from uqt._messages import warn
 from uqt.exceptions import EvaluationWarning
 from uqt.metrics import unseen_scores
-from uqt.pl._figure import Save, as_list, dot, finish, legend, panel_grid, score_title
+from uqt.pl._figure import Save, as_list, dot, finish, fit_name, legend, note_one_draw, panel_grid, score_title
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -84,7 +84,7 @@ def uncertainty(
         ticks = [f"{group} ({n:,})" for group, n in sizes.items()]
         panels[0].set_yticks(range(len(sizes)), ticks, fontsize=8, parse_math=False)
         if len(tables) > 1:
-            panels[0].set_ylabel(name, parse_math=False)
+            panels[0].set_ylabel(fit_name(adata, name, tables), parse_math=False)
     if not all(rows["seen"].all() for rows in tables.values()):
         entries = [(dot(SEEN_COLORS[True]), "Seen"), (dot(SEEN_COLORS[False]), "Unseen")]
         legend(axes[0, -1], entries, loc="upper left", bbox_to_anchor=(1, 1))
@@ -118,8 +118,7 @@ def _draw(panel: Axes, rows: pd.DataFrame, score: str) -> None:
 
     values = pd.Series(read_score(rows, score))
     if values.isna().any():
-        panel.text(0.5, 0.5, "Not available:\nthe method has one draw", ha="center", transform=panel.transAxes)
-        panel.set_xticks([])
+        note_one_draw(panel)
         return
     boxes = dict(iter(values.groupby([rows["group"].cat.codes.to_numpy(), rows["seen"].to_numpy()])))
     for (group, seen), part in boxes.items():
