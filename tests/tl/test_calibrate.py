@@ -48,6 +48,20 @@ def test_the_new_model_is_its_own_and_can_be_shipped(unprepared, tmp_path):
     assert snapshot(query) == before
 
 
+@pytest.mark.parametrize("adapt", [False, True])
+def test_the_reference_in_a_joint_object_is_left_out(adapt, caplog):
+    adata = blobs(1200)
+    adata.obs["given"] = adata.obs["cell_type"].where(np.arange(1200) < 600)
+    model = uqt.tl.fit(adata, "given", **QUICK)
+    with pytest.raises(ValueError, match=r"trained on 600 of the labelled cells.*uqt\.tl\.suggest"):
+        uqt.tl.calibrate(adata, model, "given")
+    cells = uqt.tl.suggest(adata, 300, purpose="calibrate", labels_key="given")
+    adata.obs.loc[cells, "given"] = adata.obs["cell_type"][cells]
+    joint, alone = (uqt.tl.calibrate(each, model, "given", adapt=adapt) for each in (adata, adata[600:]))
+    assert (joint.origin["n_calibration_rows"], joint.fingerprint) == (300, alone.fingerprint)
+    assert "600 labelled cells are left out" in caplog.text
+
+
 def test_labels_that_the_model_lacks_are_explained(unprepared):
     with pytest.raises(ValueError, match=r"Only 0 cells.*'x', 'y'.*'B'"):
         uqt.tl.calibrate(blobs(names=("x", "y")), unprepared, "cell_type")

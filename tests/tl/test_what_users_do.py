@@ -155,6 +155,12 @@ def test_splitting_and_joining(model, annotated):
         uqt.get.mapping(ad.concat([annotated, slim], uns_merge="same"))
 
 
+def test_predicting_again_after_anndatas_own_concat(counts_model):
+    joined = ad.concat([predicted(cells(60, seed=seed), counts_model) for seed in (1, 2)])
+    assert "X_uqt_umap" in joined.obsm
+    assert accuracy(joined, counts_model) > 0.95
+
+
 def test_genes_and_the_references_umap_survive_files_and_joining(counts_model, biopsy_model, tmp_path):
     for query, model in [(cells(120, seed=1), counts_model), (in_liver(0.5), biopsy_model)]:
         uqt.tl.predict(query, model)

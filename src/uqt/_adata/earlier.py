@@ -1,7 +1,8 @@
-"""What `fit` left in an object, for when its model is run on that object again."""
+"""What `fit` left in an object, for when its model, or one built from it, is run on that object again."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def earlier_results(adata: AnnData, model: Annotator, keep: bool) -> Earlier | N
         if "split" not in slots.result_names(adata, key):
             continue
         models, record = slots.read_result(adata, key, "model"), slots.find_record(adata, key)
-        if not (same := models.isin([model.fingerprint, model.origin.get("built_from")]).to_numpy()).any():
+        if not (same := models.isin(_same_reference(model, record)).to_numpy()).any():
             continue
         split = pd.Categorical(slots.read_result(adata, key, "split")).set_categories(SPLITS).codes
         split = np.where(same & (split >= 0), split, SPLITS.index("unlabelled")).astype(np.int8)
@@ -59,6 +60,13 @@ def earlier_results(adata: AnnData, model: Annotator, keep: bool) -> Earlier | N
             split[held_out] = SPLITS.index("train")
         return Earlier(split, results, {"unlabeled": record.get("unlabeled")})
     return None
+
+
+def _same_reference(model: Annotator, record: Mapping[str, Any]) -> list[str]:
+    """The fingerprints known to come from the same run of `fit`, by any line of updates and calibrations."""
+    root = model.origin.get("built_from", model.fingerprint)
+    line = [model.fingerprint, root, model.origin.get("updated_from", root)]
+    return [*line, record["fingerprint"]] if record.get("reference", {}).get("built_from") == root else line
 
 
 def _make_up_and_place(adata: AnnData, key: str, model: Annotator, cells: np.ndarray) -> dict[str, np.ndarray]:

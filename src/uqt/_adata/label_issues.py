@@ -17,7 +17,13 @@ def read_label_issues(reference: AnnData, key: str, pairs: bool) -> pd.DataFrame
     slots.read_result(reference, key, "label")
     if "split" not in slots.result_names(reference, key):
         raise ValueError(f"The results under key={key!r} are of a query. Pass the object that uqt.tl.fit ran on.")
-    split, cells = slots.read_result(reference, key, "split"), read_outcomes(reference, None, key)
+    if not ((split := slots.read_result(reference, key, "split")) == "held out").any():
+        raise ValueError(
+            f"No cell has out-of-fold results under key={key!r}, so no label can be checked. uqt.tl.predict replaces "
+            "them if the model was calibrated or updated, if types are excluded, or if no probabilities were kept. "
+            "Run uqt.tl.fit again, and give such runs another key_added."
+        )
+    cells = read_outcomes(reference, None, key)
     cells = cells[(split == "held out").to_numpy()[cells["row"]] & cells["seen"]]
     if n_unchecked := (split == "train").sum():
         logger.info("%d labelled cells were never held out, and so are not checked.", n_unchecked)

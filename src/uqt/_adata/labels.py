@@ -11,7 +11,8 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.columns import first_present, obs_column, plain_name
-from uqt._adata.provenance import chosen_for_learning
+from uqt._adata.provenance import cells_digest, chosen_for_learning, learnt_in_updates, update_digests
+from uqt._adata.slots import find_record, result_keys
 from uqt._messages import listing, logger, warn
 from uqt.exceptions import CalibrationWarning, InputWarning
 
@@ -50,6 +51,12 @@ def unlabeled_words(unlabeled: Unlabeled) -> list[str]:
     """The values that mean "no label", in the form in which they are compared."""
     values = [] if unlabeled is None else [unlabeled] if isinstance(unlabeled, str | Real) else unlabeled
     return [str(plain_name(value)).lower() for value in values]  # type: ignore[union-attr]
+
+
+def no_label_words(classes: Iterable[object], *of_fit: Iterable[str] | None) -> list[str]:
+    """The usual words for "no label" and those that a model was fitted with, without the names of its classes."""
+    words = {*UNLABELED, *(str(word) for given in of_fit if given is not None for word in given)}
+    return sorted(words - {str(name).strip().lower() for name in classes})
 
 
 def read_labels(adata: AnnData, key: str, unlabeled: Unlabeled, argument: str = "labels_key") -> pd.Categorical:
@@ -120,11 +127,38 @@ def warn_of_twins(classes: Iterable[object], key: str) -> None:
 def class_positions(labels: pd.Categorical, classes: Iterable[object]) -> np.ndarray:
     """Each label's position among a model's classes; -1 if it is missing or not among them."""
     positions = {str(name).strip(): i for i, name in enumerate(classes)}
-    return np.array([*(positions.get(str(name), -1) for name in labels.categories), -1])[labels.codes]
+    numbers = {_whole(name): i for name, i in positions.items()}
+    found = [positions.get(name, numbers.get(_whole(name), -1)) for name in map(str, labels.categories)]
+    return np.array([*found, -1])[labels.codes]
 
 
-def warn_unless_random(adata: AnnData, labelled: np.ndarray, what: str) -> None:
-    """Point out labelled cells that were suggested for learning, beyond the few that chance would draw again."""
+def _whole(name: str) -> str:
+    """A column of integers with gaps, once turned into text, has "5.0" for 5."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", name)
+
+
+def _n_learnt(adata: AnnData, labelled: np.ndarray, origin: Mapping[str, Any]) -> int:
+    # The digest still tells where the note is lost, as when the query is read from its file again.
+    if (digests := update_digests(origin)) and cells_digest(adata.obs_names[labelled]) in digests:
+        return int(labelled.sum())
+    return int((labelled & learnt_in_updates(adata, origin)).sum())
+
+
+def warn_unless_random(
+    adata: AnnData, labelled: np.ndarray, what: str, origin: Mapping[str, Any] | None = None
+) -> None:
+    """Point out labelled cells that a model was updated on: that of `origin`, or else each that annotated the object.
+
+    Likewise those that were suggested for learning, beyond the few that chance would draw again.
+    """
+    origins = [origin] if origin else [find_record(adata, key).get("reference", {}) for key in result_keys(adata)]
+    if n := min((_n_learnt(adata, labelled, each) for each in origins), default=0):
+        warn(
+            CalibrationWarning,
+            f"The model was updated on {n} of the {labelled.sum()} labelled cells, so {what} may not hold. Label other "
+            "cells, from uqt.tl.suggest(..., purpose='calibrate', labels_key=...), in a column of their own.",
+        )
+        return
     chosen = adata.obs_names.isin(chosen_for_learning(adata))
     by_chance = chosen.mean() * labelled.sum()
     if (n := (chosen & labelled).sum()) > by_chance + 3 * np.sqrt(by_chance) or (n and chosen[labelled].all()):

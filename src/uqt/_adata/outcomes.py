@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.labels import UNLABELED, class_positions, read_labels, renamed
+from uqt._adata.labels import class_positions, no_label_words, read_labels, renamed
+from uqt._adata.provenance import learnt_in_updates
 from uqt._adata.slots import category_orders, find_record, read_result, read_tree, result_names
 from uqt._adata.trees import read_levels
-from uqt._messages import listing
+from uqt._messages import listing, logger
 
 _SCORES = ("confidence", "predictive_uncertainty", "model_uncertainty", "data_uncertainty", "novelty", "status")
 
@@ -27,16 +28,17 @@ def read_outcomes(
     record, level = find_record(adata, key), truth_level(adata, truth_key, key)
     suffix = "" if level is None else f"_{level}"
     labels = pd.Categorical(read_result(adata, key, f"label{suffix}"))
-    truth_key = truth_key or record.get("reference", {}).get("labels_key")
+    origin = record.get("reference", {})
+    truth_key = truth_key or origin.get("labels_key")
     if truth_key is None:
         raise ValueError("The column of true labels is not recorded in uns. Name it with truth_key.")
     # Without the record, a class that no row of this subset was given looks unseen.
     classes = pd.Index(category_orders(record).get(f"label{suffix}", labels.categories)).astype(str).str.strip()
-    no_label = set(record.get("unlabeled", UNLABELED)) - set(classes.str.lower())
+    no_label = set(record.get("unlabeled", no_label_words((), origin.get("unlabeled")))) - set(classes.str.lower())
     truth = read_labels(adata, truth_key, no_label, "truth_key")
     levels = read_tree(record).levels if record else []
     if truth_key in levels and set(above := levels[: levels.index(truth_key) + 1]) <= set(adata.obs.columns):
-        truth = read_levels(adata, above, no_label)[truth_key]
+        truth = read_levels(adata, above, no_label, need_parents=False)[truth_key]
     truth = renamed(truth, label_map, keep_others=True)
     if len(strange := labels.categories[class_positions(pd.Categorical(labels.categories), classes) < 0]):
         raise ValueError(
@@ -45,6 +47,9 @@ def read_outcomes(
         )
 
     fair = truth.notna() & labels.notna()
+    if n_learnt := (learnt := fair & learnt_in_updates(adata, origin)).sum():
+        logger.info("%d labelled cells are not scored, because the model was updated on them.", n_learnt)
+        fair &= ~learnt
     if "split" in result_names(adata, key):
         fair &= (read_result(adata, key, "split") != "train").to_numpy()
     if not fair.any():
@@ -55,12 +60,14 @@ def read_outcomes(
     truth_text, label_text = (
         np.array(v.categories.astype(str).str.strip(), object)[v.codes[fair]] for v in (truth, labels)
     )
+    known = class_positions(truth, classes)[fair]
+    truth_text[known >= 0] = classes.to_numpy(object)[known[known >= 0]]
     columns = {
         "row": np.flatnonzero(fair),
         "truth": truth_text,
         "label": label_text,
         "correct": truth_text == label_text,
-        "seen": truth.categories.astype(str).isin(classes)[truth.codes[fair]],
+        "seen": known >= 0,
     }
     columns |= {name: read_result(adata, key, name).array[fair] for name in _SCORES}
     columns["confidence"] = read_result(adata, key, f"confidence{suffix}").array[fair]

@@ -1,11 +1,13 @@
-"""Notes in uns on where an object's features are from, and on which of its cells were picked."""
+"""Notes in uns on where an object's features are from, and on which of its cells were picked or learnt from."""
 
+import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
 
-_BULK, _MAPPED, _SUGGESTED = "uqt_bulk", "uqt_map_query", "uqt_suggest"
+_BULK, _MAPPED, _SUGGESTED, _LEARNT = "uqt_bulk", "uqt_map_query", "uqt_suggest", "uqt_update_cells"
 
 
 def mark_as_bulk(adata: AnnData, **source: str | int | bool) -> None:
@@ -46,10 +48,41 @@ def chosen_for_learning(adata: AnnData) -> list[str]:
     return [str(name) for name in (_note(adata, _SUGGESTED) or {}).get("learn", ())]
 
 
+def cells_digest(names: Iterable[str]) -> str:
+    """One word for a whole set of cells. Unlike their names, it may go into a model's file."""
+    return hashlib.sha256("\n".join(sorted(names)).encode()).hexdigest()[:12]
+
+
+def update_digests(origin: Mapping[str, Any]) -> list[str]:
+    """The `cells_digest` of each update that a model has had."""
+    return str(origin.get("update_digests", "")).split()
+
+
+def mark_as_learnt(adata: AnnData, digest: str, names: Iterable[str]) -> None:
+    """Note the cells of an update, under the digest that its model knows them by."""
+    adata.uns[_LEARNT] = {**(_note(adata, _LEARNT) or {}), digest: list(names)}
+
+
+def learnt_in_updates(adata: AnnData, origin: Mapping[str, Any]) -> np.ndarray:
+    """Whether each cell is noted as having trained the model of this `origin` in an update."""
+    note = _note(adata, _LEARNT) or {}
+    return adata.obs_names.isin([name for digest in update_digests(origin) for name in note.get(digest, ())])
+
+
 def carry_over(joined: AnnData, parts: Sequence[AnnData]) -> None:
-    """Keep the notes that are true of every part."""
-    if learnt := [name for part in parts for name in chosen_for_learning(part)]:
-        mark_as_chosen_for_learning(joined, learnt)
+    """Keep the notes on cells, and those that are true of every part."""
+
+    def noted(name: str, entry: str) -> list[str]:
+        # By position, since joining may rename the cells.
+        flags = [part.obs_names.isin(list((_note(part, name) or {}).get(entry, ()))) for part in parts]
+        return joined.obs_names[np.concatenate(flags)].tolist()
+
+    if chosen := noted(_SUGGESTED, "learn"):
+        joined.uns.pop(_SUGGESTED, None)
+        mark_as_chosen_for_learning(joined, chosen)
+    for digest in dict.fromkeys(digest for part in parts for digest in _note(part, _LEARNT) or ()):
+        if learnt := noted(_LEARNT, digest):
+            mark_as_learnt(joined, digest, learnt)
     if all(map(is_bulk, parts)):
         mark_as_bulk(joined)
     if len(keys := {mapped_key(part) for part in parts}) == 1 and (key := keys.pop()):

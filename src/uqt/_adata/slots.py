@@ -52,7 +52,9 @@ def result_names(adata: AnnData, key: str) -> list[str]:
 def matrix_names(adata: AnnData, key: str) -> list[str]:
     """The keys of obsm that hold results under `key`."""
     record = find_record(adata, key)
-    guessed = [slot(key, name) for name in MATRICES] if record or key in result_keys(adata) else []
+    guessed = [slot(key, name) for name in MATRICES]  # all that an early release wrote
+    if not record:
+        guessed = [*guessed, umap_slot(key)] if key in result_keys(adata) else []
     return [name for name in texts(record.get("matrices", guessed)) if name in adata.obsm]
 
 

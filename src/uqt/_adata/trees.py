@@ -1,22 +1,33 @@
 """Reading labels from one column or from several, coarse to fine."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.columns import obs_column
-from uqt._adata.labels import Unlabeled, read_labels
+from uqt._adata.earlier import earlier_results
+from uqt._adata.labels import UNLABELED, Unlabeled, no_label_words, read_labels, unlabeled_words
 from uqt._messages import listing, warn
 from uqt._schema import LabelTree
 from uqt.exceptions import InputWarning
 
+if TYPE_CHECKING:
+    from uqt import Annotator
 
-def read_levels(adata: AnnData, labels_key: str | Sequence[str], unlabeled: Unlabeled) -> dict[str, pd.Categorical]:
-    """Read each level's labels, carrying a label down where its branch ends. The last level says who is labelled."""
+
+def read_levels(
+    adata: AnnData, labels_key: str | Sequence[str], unlabeled: Unlabeled, *, need_parents: bool = True
+) -> dict[str, pd.Categorical]:
+    """Read each level's labels, carrying a label down where its branch ends. The last level says who is labelled.
+
+    A label without a parent counts as missing, unless a model's tree is at hand, so that they do not `need_parents`.
+    """
     keys: list[Any] = list(labels_key) if isinstance(labels_key, list | tuple | pd.Index | np.ndarray) else [labels_key]
     if not keys or len(set(keys)) < len(keys):
         raise ValueError(f"labels_key={labels_key!r} must name a column, or different columns from coarse to fine.")
@@ -24,10 +35,22 @@ def read_levels(adata: AnnData, labels_key: str | Sequence[str], unlabeled: Unla
         raise ValueError(f"The levels {listing(slashed)} cannot name result columns. Rename them without '/'.")
     levels = {keys[0]: read_labels(adata, keys[0], unlabeled)}
     for above, key in pairwise(keys):
-        levels[key] = _carry_down(
-            levels[above], read_labels(adata, key, unlabeled), obs_column(adata, key, "labels_key")
-        )
+        labels = _carry_down(levels[above], read_labels(adata, key, unlabeled), obs_column(adata, key, "labels_key"))
+        if need_parents:
+            labels[levels[above].isna()] = np.nan
+        levels[key] = labels
     return levels
+
+
+def read_query_levels(
+    query: AnnData, model: Annotator, labels_key: str | Sequence[str], unlabeled: Unlabeled
+) -> dict[str, pd.Categorical]:
+    """Read labels for a fitted model. By default, what meant "no label" in its reference still does."""
+    if unlabeled_words(unlabeled) == list(UNLABELED):
+        earlier = earlier_results(query, model, keep=False)
+        of_object = earlier.details["unlabeled"] if earlier else None
+        unlabeled = no_label_words(model.classes_, model.origin.get("unlabeled"), of_object)
+    return read_levels(query, labels_key, unlabeled, need_parents=False)
 
 
 def _carry_down(parents: pd.Categorical, labels: pd.Categorical, written: pd.Series) -> pd.Categorical:
@@ -41,7 +64,7 @@ def _carry_down(parents: pd.Categorical, labels: pd.Categorical, written: pd.Ser
         names = parents.categories.union(labels.categories).sort_values()
         merged = np.where(ends, parents.set_categories(names).codes, labels.set_categories(names).codes)
         labels = pd.Categorical.from_codes(merged, names)
-    return pd.Categorical.from_codes(np.where(parents.notna(), labels.codes, -1), labels.categories)
+    return labels
 
 
 def warn_of_lost_branches(levels: Mapping[str, pd.Categorical], allowed: np.ndarray) -> None:

@@ -8,11 +8,14 @@ import numpy as np
 from anndata import AnnData
 
 from uqt._adata.columns import check_anndata, read_batches
+from uqt._adata.earlier import earlier_results
 from uqt._adata.features import Genes, read_query
 from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, warn_unless_random
-from uqt._adata.trees import read_levels
+from uqt._adata.provenance import learnt_in_updates
+from uqt._adata.trees import read_query_levels
 from uqt._load import as_annotator
 from uqt._messages import listing, logger, progress_bar
+from uqt._schema import REFERENCE
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -46,8 +49,9 @@ def calibrate(
     Parameters
     ----------
     labelled_query
-        The query, in which most labels may be missing. Cells of types that the model lacks are named and left out.
-        It is not changed.
+        The query, in which most labels may be missing. Cells of types that the model lacks are named and left out,
+        and so are those that :func:`uqt.tl.fit` or :func:`uqt.tl.update` trained it on in this object. It is not
+        changed.
     model
         What :func:`uqt.tl.fit` returned, or the path of a saved model. It is not changed.
     labels_key
@@ -62,7 +66,7 @@ def calibrate(
     error_rate, coverage, novelty_rate
         The rates for the new model to store. By default the old one's.
     unlabeled
-        As in :func:`uqt.tl.fit`.
+        As in :func:`uqt.tl.update`.
     rng
         A seed or generator, for splitting the cells between the temperature and the thresholds.
 
@@ -81,15 +85,28 @@ def calibrate(
     check_anndata(query := labelled_query)
     model = as_annotator(model)
     rates = model.rates.overridden(error_rate=error_rate, coverage=coverage, novelty_rate=novelty_rate)
-    labels = list(read_levels(query, labels_key, unlabeled).values())[-1]
+    labels = list(read_query_levels(query, model, labels_key, unlabeled).values())[-1]
+    batches, trained = read_batches(query, batch_key)[0], learnt_in_updates(query, model.origin)
+    if (earlier := earlier_results(query, model, keep=False)) is not None:
+        batches, trained = np.where(earlier.in_reference, REFERENCE, batches), trained | earlier.in_reference
+    n_trained = (trained & labels.notna()).sum()
+    labels[trained] = np.nan
     y = class_positions(labels, model.classes_)
-    if (n_usable := (y >= 0).sum()) < _LEAST_CELLS:
+    if (n_usable := (y >= 0).sum()) < _LEAST_CELLS and n_trained:
+        raise ValueError(
+            f"The model was trained on {n_trained} of the labelled cells, which leaves {n_usable} of its types; "
+            f"calibration needs {_LEAST_CELLS}, and a few hundred to be useful. Label other cells of the query, from "
+            "uqt.tl.suggest(..., purpose='calibrate', labels_key=...)."
+        )
+    if n_usable < _LEAST_CELLS:
         raise ValueError(
             f"Only {n_usable} cells have one of the model's classes as their label; calibration needs {_LEAST_CELLS}, "
             f"and a few hundred to be useful. The labels are {listing(labels.categories, 8)}, and the model's classes "
             f"{listing(model.classes_, 8)}. Label more cells, or rename the labels."
         )
-    warn_unless_random(query, labels.notna(), "the guarantee")
+    if n_trained:
+        logger.warning("%d labelled cells are left out, because the model was trained on them.", n_trained)
+    warn_unless_random(query, labels.notna(), "the guarantee", model.origin)
     logger.info("Calibrating on %d labelled %ss.", n_usable, model.features.unit)
     if (unknown := labels.notna() & (y < 0)).any():
         logger.warning(
@@ -103,6 +120,4 @@ def calibrate(
     options = Options(rates, bool(adapt), None, False, device)
     per_label = (model.guarantee or model.calibration).per_label if per_label is None else bool(per_label)
     with progress_bar("Calibrating", None):
-        return with_guarantee(
-            model, matrix, y, read_batches(query, batch_key)[0], options, per_label, np.random.default_rng(rng)
-        )
+        return with_guarantee(model, matrix, y, batches, options, per_label, np.random.default_rng(rng))

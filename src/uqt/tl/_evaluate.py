@@ -31,7 +31,7 @@ def evaluate(
 ) -> pd.DataFrame:
     """Score the labels and their uncertainty against the truth.
 
-    Only cells with a true label, predicted by a model that was not trained on them, are scored.
+    Only cells with a true label, predicted by a model that was not trained or updated on them, are scored.
 
     Parameters
     ----------

@@ -5,9 +5,10 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt import get
-from uqt._adata.labels import UNLABELED, read_labels
+from uqt._adata.labels import no_label_words, read_labels
 from uqt._adata.populations import query_cells
-from uqt._adata.provenance import mark_as_chosen_for_learning
+from uqt._adata.provenance import learnt_in_updates, mark_as_chosen_for_learning
+from uqt._adata.slots import find_record
 from uqt._adata.writing import check_writable, own_obs
 from uqt._messages import logger
 from uqt._uncertainty.neighbours import nearest
@@ -41,7 +42,8 @@ def suggest(
         each. `"calibrate"`, for :func:`uqt.tl.calibrate` and :func:`uqt.tl.proportions`, draws them at random, since
         only that keeps a guarantee.
     labels_key
-        A column of `obs` with the labels given so far. Those cells are not picked again.
+        A column of `obs` with the labels given so far. Those cells are not picked again, and neither are those that
+        the model was updated on.
     key
         The `key_added` of the results.
     rng
@@ -64,9 +66,11 @@ def suggest(
     if not query.obs_names.is_unique:
         raise ValueError("Some cells share a name, so names cannot pick them out. Call .obs_names_make_unique() first.")
     cells, generator = query_cells(query, key), np.random.default_rng(rng)
-    is_open = (
-        np.ones(len(cells), bool) if labels_key is None else read_labels(query, labels_key, UNLABELED).isna()[cells]
-    )
+    origin = (record := find_record(query, key)).get("reference", {})
+    is_open = ~learnt_in_updates(query, origin)[cells]
+    if labels_key is not None:
+        no_label = no_label_words(record.get("classes", ()), origin.get("unlabeled"), record.get("unlabeled"))
+        is_open &= read_labels(query, labels_key, no_label).isna()[cells]
     if n >= is_open.sum():
         logger.info("There are only %d cells to pick from, so these are all.", is_open.sum())
         return query.obs_names[cells[is_open]]

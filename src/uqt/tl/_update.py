@@ -1,7 +1,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +13,9 @@ from anndata import AnnData
 from uqt._adata.columns import check_anndata
 from uqt._adata.features import Genes, read_query
 from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, renamed, warn_of_twins
-from uqt._adata.trees import build_tree, read_levels
+from uqt._adata.provenance import cells_digest, mark_as_learnt, update_digests
+from uqt._adata.trees import build_tree, read_query_levels
+from uqt._adata.writing import own_obs
 from uqt._load import as_annotator
 from uqt._messages import listing, logger, progress_bar, warn
 from uqt._schema import LabelTree
@@ -19,6 +23,8 @@ from uqt.exceptions import InputWarning
 
 if TYPE_CHECKING:
     from uqt import Annotator
+
+_UNDECIDED = re.compile(r"(ambiguous|mixed|novel( \d+)?|(novel )?candidate \d+)( \(status\))?")
 
 
 def update(
@@ -43,18 +49,22 @@ def update(
     Parameters
     ----------
     query
-        The query, in which most labels may be missing. It is not changed.
+        The query, in which most labels may be missing. The labelled cells are noted in `uns["uqt_update_cells"]`, so
+        that the new model is not calibrated or scored on them. Nothing else is changed.
     model
         A model of the default method, or the path of its file. It is not changed.
     labels_key
         The column of `obs` with the labels. With a label tree, a column for each level, from coarse to fine, also says
-        where new types go; otherwise each is a branch of its own.
+        where new types go; otherwise each is a branch of its own. Known types need no parent. uqt's words for undecided
+        cells, such as `novel` and `A|B`, are no labels.
     label_map
         Names for whole clusters, as in `{"novel 1": "NK"}` for `labels_key="uqt_population"`. Other cells then count as
         unlabelled.
     use_rep, layer, genes, device, progress
         As in :func:`uqt.tl.predict`.
-    unlabeled, rng
+    unlabeled
+        The values that mean "no label". By default the usual ones, and those that the model was fitted with.
+    rng
         As in :func:`uqt.tl.fit`.
 
     Returns
@@ -76,9 +86,10 @@ def update(
             f"Only the default method can be updated, and this model is a {model.method}. Add the labelled cells to "
             "the reference, and run uqt.tl.fit again."
         )
-    levels = read_levels(query, labels_key, unlabeled)
+    levels = read_query_levels(query, model, labels_key, unlabeled)
     finest = list(levels)[-1]
-    levels[finest] = labels = _without_parents(renamed(levels[finest], label_map, keep_others=False), model.tree)
+    labels = renamed(levels[finest], label_map, keep_others=False)
+    levels[finest] = labels = _without_parents(_without_undecided(labels, model.tree), model.tree)
     if labels.isna().all():
         raise ValueError(f"No cell has a label in obs[{finest!r}]. Label some: uqt.tl.suggest says which.")
     tree = model.tree.with_paths(added := _new_paths(levels, model.tree))
@@ -88,6 +99,10 @@ def update(
     with progress_bar("Updating", progress):
         labelled = Labelled(np.flatnonzero(y >= 0), y[y >= 0])
         updated = UPDATER.update(model, matrix, labelled, tree, device, np.random.default_rng(rng))
+    digest = cells_digest(names := query.obs_names[labelled.positions])
+    if not (query.is_view and query.isbacked):
+        own_obs(query)
+        mark_as_learnt(query, digest, names)
     logger.info(
         "Learnt from %d labelled %ss; new types: %s. The error rate, coverage and novelty rate still rest on the "
         "reference's calibration%s. uqt.tl.calibrate sets them anew from a random sample.",
@@ -96,7 +111,26 @@ def update(
         listing(" > ".join(dict.fromkeys(map(str, path))) for path in added),
         "" if model.guarantee is None else ", and the earlier guarantee has lapsed",
     )
-    return updated
+    return replace(
+        updated, origin=updated.origin | {"update_digests": " ".join([*update_digests(model.origin), digest])}
+    )
+
+
+def _without_undecided(labels: pd.Categorical, tree: LabelTree) -> pd.Categorical:
+    """Drop what uqt itself calls cells that it cannot name."""
+    nodes = set(tree.all_nodes())
+
+    def is_undecided(name: str) -> bool:
+        is_pair = any(name[:i] in nodes and name[i + 1 :] in nodes for i, sign in enumerate(name) if sign == "|")
+        return name not in nodes and (is_pair or _UNDECIDED.fullmatch(name) is not None)
+
+    if undecided := [name for name in labels.categories if is_undecided(str(name))]:
+        warn(
+            InputWarning,
+            f"{listing(undecided)} are uqt's words for cells that it cannot name, so those cells are left out. To "
+            "teach one as a type, name it with label_map.",
+        )
+    return labels.remove_categories(undecided)
 
 
 def _without_parents(labels: pd.Categorical, tree: LabelTree) -> pd.Categorical:
@@ -120,9 +154,16 @@ def _new_paths(levels: Mapping[str, pd.Categorical], tree: LabelTree) -> list[li
         )
     labels = list(levels.values())[-1]
     is_new = labels.notna() & (class_positions(labels, tree.paths[-1]) < 0)
-    paths = [
-        list(path) * (len(tree.levels) // len(levels)) for path in zip(*build_tree(levels, is_new).paths, strict=True)
-    ]
+    given = pd.DataFrame({key: values[is_new] for key, values in levels.items()}).drop_duplicates()
+    columns = [[None if pd.isna(name) else name for name in given[key].astype(object)] for key in levels]
+    columns = [[None] * len(given)] * (len(tree.levels) - len(levels)) + columns
+    for i in reversed(range(len(columns) - 1)):
+        # A missing parent is the one that the tree or another cell gives that label; failing that, the label itself.
+        pairs = list(zip(columns[i + 1], columns[i], strict=True))
+        parents = {child: parent for child, parent in pairs if parent is not None}
+        parents |= dict(zip(tree.paths[i + 1], tree.paths[i], strict=True))
+        columns[i] = [parents.get(child, child) if parent is None else parent for child, parent in pairs]
+    paths = [list(path) for path in dict.fromkeys(zip(*columns, strict=True))]
     grown = tree.with_paths(paths)
     build_tree(
         dict(zip(grown.levels, map(pd.Categorical, grown.paths), strict=True)), np.ones(len(grown.paths[0]), bool)
