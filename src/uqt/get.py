@@ -13,7 +13,7 @@ from uqt._adata.columns import in_memory, read_groups
 from uqt._adata.label_issues import read_label_issues
 from uqt._adata.labels import class_positions
 from uqt._adata.outcomes import read_outcomes
-from uqt._adata.populations import read_populations
+from uqt._adata.populations import counts_as_novel, read_populations
 from uqt._schema import STATUSES
 
 __all__ = [
@@ -132,7 +132,7 @@ def composition(adata: AnnData, sample_key: str, key: str = "uqt") -> pd.DataFra
     """Count each sample's cells by label, with novel cells in a column of their own.
 
     Ambiguous cells count under their label: counting only confident cells would shrink the types that are hard to tell
-    apart.
+    apart. Those in a population that :func:`uqt.tl.novel_populations` has found count as novel.
 
     Parameters
     ----------
@@ -159,7 +159,7 @@ def composition(adata: AnnData, sample_key: str, key: str = "uqt") -> pd.DataFra
         codes = class_positions(labels, classes)
         if (codes[labels.notna()] >= 0).all():  # else the user has renamed some, and those names are counted
             labels = pd.Categorical.from_codes(codes, classes)
-    novel = (result(adata, "status", key) == "novel").to_numpy()
+    novel = counts_as_novel(adata, key)
     counts = _count(samples[~novel], labels[~novel])
     counts[status_word("novel", counts.columns)] = np.bincount(samples.codes[novel], minlength=len(counts))
     return counts.rename_axis(sample_key)

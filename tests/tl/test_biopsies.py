@@ -1,5 +1,7 @@
 """Tumours in host tissue, from other laboratories, and with types ruled out."""
 
+import re
+
 import anndata as ad
 import dask.array as da
 import numpy as np
@@ -7,7 +9,7 @@ import pandas as pd
 import pytest
 
 import uqt
-from synthetic import QUICK, QUICK_PARAMS, blobs, in_liver, predicted, tissues
+from synthetic import QUICK, QUICK_PARAMS, blobs, in_liver, predicted, tissues, with_values, z_scores
 from uqt._annotator.background import Background
 from uqt.exceptions import CalibrationWarning, GeneWarning, MappingWarning
 
@@ -88,6 +90,13 @@ def test_missing_genes_and_values(biopsy_model):
     np.testing.assert_allclose(query.obsm["uqt_proba"], whole.obsm["uqt_proba"], atol=0.01)
 
 
+def test_missing_genes_do_not_erase_the_host(biopsy_model):
+    whole = predicted(in_liver(0.3), biopsy_model)
+    with pytest.warns(GeneWarning, match="lacks"):
+        part = predicted(in_liver(0.3)[:, np.arange(300) % 9 > 3], biopsy_model)
+    assert part.obs["uqt_purity"].mean() == pytest.approx(whole.obs["uqt_purity"].mean(), abs=0.04)
+
+
 def test_an_unlike_cohort_gets_one_warning_whose_remedy_works(biopsy_model):
     cohort = tissues(300, seed=1)[0]
     cohort.X += np.random.default_rng(0).normal(0, 3, 300).astype(np.float32)
@@ -99,12 +108,22 @@ def test_an_unlike_cohort_gets_one_warning_whose_remedy_works(biopsy_model):
     assert (predicted(cohort[:12], calibrated).obs["uqt_status"] == "novel").mean() < 0.3
 
 
+def test_zeros_for_unmeasured_genes_do_not_pass_as_normal_tissue_in_silence(biopsy_model):
+    cohort = tissues(30, seed=1)[0]
+    cohort.X[:, :100] = 0
+    with pytest.warns(MappingWarning, match="zeros for genes that were not measured"):
+        uqt.tl.predict(cohort, biopsy_model)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"background_key": "organ"}, "Pass those as background"),
         ({"background": tissues(9)[1], "background_key": "typo"}, "not a column"),
-        ({"background": tissues(9)[1][:, :50]}, "only 50 of"),
+        ({"background": tissues(9)[1][:, :50]}, "The background has only 50 of"),
+        ({"background": tissues(9)[1][:0]}, "background has no samples"),
+        ({"background": with_values(tissues(30, seed=1)[0], z_scores)}, "background holds z-scores"),
+        ({"background": ad.concat(tissues())}, "both in the reference and in background"),
         ({"background": tissues(9)[1], "features": "embedding", "use_rep": "X"}, "genes of tissue samples"),
     ],
 )
@@ -151,6 +170,31 @@ def test_a_clear_case_of_an_excluded_type_is_not_confident(model):
 def test_bad_exclusions(model, exclude, message):
     with pytest.raises(ValueError, match=message):
         predicted(torn(), model, exclude=exclude)
+
+
+@pytest.mark.parametrize("sex", [["F"], ["F", "female", "male"]])
+def test_a_value_spelt_otherwise_is_refused_in_any_cohort(model, sex):
+    query = torn()[: len(sex)].copy()
+    query.obs["sex"] = sex
+    with pytest.raises(ValueError, match="holds 'F'"):
+        uqt.tl.predict(query, model, exclude={"sex": {"female": "B"}})
+
+
+def test_a_rule_that_fits_no_sample_says_so(model, caplog):
+    predicted(torn()[[1]], model, exclude={"sex": {"F": "B"}})
+    assert "exclude applies to 0 of 1" in caplog.text
+
+
+@excluding
+def test_the_report_names_what_was_ruled_out_and_counts_no_normal_tissue_as_a_cancer(biopsy_model, tmp_path):
+    query = predicted(ad.concat([adata[:6] for adata in tissues(seed=1)]), biopsy_model, exclude="LIHC")
+    uqt.report(query, tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    assert "Ruled out, for some or all samples: LIHC." in page
+    by_type = page.partition("<h3>By type")[2].partition("</table>")[0]
+    assert sum(map(int, re.findall(r'"number">(\d+)</td>', by_type))) == 6
+    uqt.report(query[6:], tmp_path / "page.html")
+    assert "normal tissue" in (tmp_path / "page.html").read_text()
 
 
 def test_real_liver_metastases(real_data):

@@ -98,7 +98,7 @@ def test_neighbours_bar_the_near_side_of_an_unseen_type(with_and_without):
 
 
 def test_a_harder_batch_gets_stricter_thresholds(model):
-    query = batch(3000, gap=2.6)
+    query = batch(3000, gap=2.3)
     plain, adapted = (predicted(query, model, adapt=adapt, error_rate=0.02) for adapt in (False, True))
     assert (
         uqt.get.mapping(adapted)["confidence_threshold"].item() > uqt.get.mapping(plain)["confidence_threshold"].item()
@@ -137,3 +137,13 @@ def test_each_rule_for_a_verdict(model, novel, sure, n_types, distance, verdict)
     novelty = threshold * np.where(rng.random(1000) < novel, distance, 0.5)
     confidence = np.where(rng.random(1000) < sure, 0.99, 0.5)
     assert RULES.assess(np.arange(1000) % n_types, confidence, novelty, 1000, model).verdict == verdict
+
+
+def test_neighbours_have_no_say_where_each_type_has_few_cells(monkeypatch):
+    reference, query = (blobs(n, names=tuple("abcdefghijkl"), dims=12, seed=n) for n in (1200, 60))
+    model = uqt.tl.fit(reference, method_params={"n_steps": 150, "width": 32})
+    guarded = predicted(query, model, adapt=True)
+    monkeypatch.setattr(run, "ADAPTER", replace(adapt.ADAPTER, least_cells_per_type=0))
+    unguarded = predicted(query, model, adapt=True)
+    assert score(guarded, "accepted") > 0.7
+    assert score(guarded, "accepted") > score(unguarded, "accepted") + 0.1

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import uqt
-from synthetic import QUICK, blobs, points, predicted
+from synthetic import QUICK, blobs, cells, points, predicted
 
 LEVELS = ["lineage", "fine"]
 
@@ -92,3 +92,15 @@ def test_the_real_pbmc_tree(real_data):
     adata = ad.read_h5ad(real_data / "tasks" / "pbmc_fine.h5ad")
     assert_parents_outweigh_children(adata, ["level_1", "label"])
     assert adata.obs["uqt_resolved_label"].notna().mean() > (adata.obs["uqt_status"] == "confident").mean()
+
+
+def test_a_parent_is_explained_against_a_type_outside_its_branch():
+    reference = cells()
+    reference.obs["lineage"] = np.where(reference.obs["cell_type"] == "B", "B", "killers")
+    model = uqt.tl.fit(reference, ["lineage", "cell_type"], **QUICK)
+    query = predicted(cells(150, seed=1), model)
+    table = uqt.tl.explain(query, model, "uqt_label_lineage")
+    assert set(table[table["group"] == "killers"]["against"]) == {"B"}
+    query.obs["uqt_label"] = query.obs["uqt_label"].cat.rename_categories({"NK": "natural killer"})
+    with pytest.raises(ValueError, match=r"'natural killer' under key='uqt' are not this model's"):
+        uqt.tl.explain(query, model)

@@ -92,6 +92,14 @@ def test_clusters_get_a_label_or_the_truth(model):
     assert list(query.obs["uqt_cluster_label"][:4]) == ["B", "mixed", "mixed", "novel"]
 
 
+def test_the_clusters_of_a_failed_batch_get_no_label(model):
+    query = blobs(300, seed=1)
+    query.obsm["X_emb"] += 50
+    with pytest.warns(UserWarning, match="mapping failed"):
+        uqt.tl.predict(query, model)
+    assert set(uqt.tl.label_clusters(query, "cell_type")["label"]) == {"ambiguous"}
+
+
 def overlapping(n, seed):
     """A rare type that is mostly something else, beside two large clean ones."""
     adata = blobs(n, names=("a", "b") * 9 + ("c", "d"), dims=20, gap=0, seed=seed)

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,9 +9,9 @@ from ppi_py import ppi_mean_ci, ppi_mean_pointestimate
 from scipy import stats
 
 import uqt
-from synthetic import NAMES, blobs, predicted
+from synthetic import NAMES, QUICK, blobs, predicted
 from uqt._uncertainty import shares
-from uqt.exceptions import EvaluationWarning
+from uqt.exceptions import EvaluationWarning, InputWarning
 
 
 def biased(rng, n, share):
@@ -81,3 +83,41 @@ def test_samples_are_the_units_of_a_difference(model, paired):
     found = table[table["condition"]].iloc[0]
     np.testing.assert_allclose([found["difference_lower"], found["difference_upper"]], expected.confidence_interval())
     assert table[~table["condition"]]["difference"].isna().all()
+
+
+@pytest.mark.parametrize(("donors", "paired"), [([0, 1, 2, 3, 0, 1, 4, 5], False), ([0, 1, 2, 3, 0, 1, 2, 4], True)])
+def test_a_few_pairs_do_not_push_out_the_other_samples(model, donors, paired):
+    query = predicted(blobs(1600, batches=8, seed=1), model)
+    codes = query.obs["batch"].cat.codes
+    query.obs["treated"], query.obs["donor"] = codes >= 4, np.array(donors)[codes]
+    with pytest.warns(EvaluationWarning, match="'3', '4' lack a condition") if paired else nullcontext():
+        table = uqt.tl.proportions(query, "donor", condition_key="treated").query("label == 'B'")
+    used = table[table["sample"] < 3] if paired else table
+    assert table["difference"].dropna().iloc[0] == pytest.approx(used.groupby("condition")["share"].mean().diff()[True])
+
+
+def test_true_labels_under_other_names(annotated):
+    expected = uqt.tl.proportions(annotated, "batch", labels_key="cell_type")
+    annotated.obs["given"] = annotated.obs["cell_type"].astype(str).replace("B", "b")
+    with pytest.warns(InputWarning, match="'B' and 'b'"):
+        uqt.tl.proportions(annotated, "batch", labels_key="given")
+    found = uqt.tl.proportions(annotated, "batch", labels_key="given", label_map={"b": "B"})
+    pd.testing.assert_frame_equal(found, expected)
+
+
+def test_a_parent_is_no_true_label():
+    reference = blobs()
+    reference.obs["lineage"] = np.where(reference.obs["cell_type"] == "B", "B", "T cell")
+    query = predicted(reference.copy(), uqt.tl.fit(reference, ["lineage", "cell_type"], **QUICK))
+    with pytest.raises(ValueError, match="'T cell', which name whole branches"):
+        uqt.tl.proportions(query, "batch", labels_key="lineage")
+
+
+def test_a_population_counts_as_novel_though_its_cells_are_only_ambiguous(model):
+    query = predicted(blobs(400, names=(*NAMES, "new"), seed=1), model)
+    uqt.tl.novel_populations(query)
+    counts, table = uqt.get.composition(query, "batch"), uqt.tl.proportions(query, "batch")
+    query.obs.loc[query.obs["uqt_population"].notna(), "uqt_status"] = "ambiguous"
+    assert counts["novel"].sum() >= 100
+    pd.testing.assert_frame_equal(uqt.get.composition(query, "batch"), counts)
+    pd.testing.assert_frame_equal(uqt.tl.proportions(query, "batch"), table)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,9 +12,11 @@ from anndata import AnnData
 
 from uqt._adata.columns import MISSING_GROUP, check_anndata, first_present, read_groups
 from uqt._adata.features import find_features
+from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor
 from uqt._features.ranks import Ranks
-from uqt._messages import logger
+from uqt._features.scales import is_scaled
+from uqt._messages import listing, logger
 
 if TYPE_CHECKING:
     from uqt._annotator.background import Background
@@ -27,7 +30,8 @@ def read_background(
     normals: AnnData,
     organ_key: str | None,
     batch_key: str | None,
-    layer: str | None,
+    of_tumours: Matrix,
+    trains: np.ndarray,
     features: Preprocessor,
 ) -> Background:
     """Find the normal tissues' genes and organs, and whose they are."""
@@ -40,7 +44,13 @@ def read_background(
             f"the reference's features are {features.description}. Pass use_rep='X' and features='expression', or "
             "leave background out."
         )
-    matrix = find_features(normals, "X", layer if layer in filter(None, normals.layers) else None)
+    if not normals.n_obs:
+        raise ValueError("background has no samples. Check the filter or the file that it came from.")
+    layer = of_tumours.layer if of_tumours.layer in filter(None, normals.layers) else None
+    matrix = replace(find_features(normals, "X", layer), role="background")
+    if is_scaled(matrix):
+        raise ValueError("background holds z-scores, which cannot be mixed. Give counts, TPM or log values.")
+    _refuse_shared_samples(of_tumours, matrix, trains)
     if organ_key is None:
         organs = pd.Categorical(["normal tissue"] * normals.n_obs)
     else:
@@ -57,6 +67,19 @@ def read_background(
         patient=np.where(patient < 0, len(names) + everyone, patient),
         patient_of_reference=pd.Index(names).get_indexer(of_reference),
     )
+
+
+def _refuse_shared_samples(tumours: Matrix, normals: Matrix, trains: np.ndarray) -> None:
+    """A shared name alone may only be the patient's, so one such sample is compared."""
+    shared = np.flatnonzero(trains & tumours.cell_names.isin(normals.cell_names))
+    if not len(shared):
+        return
+    namesake = np.flatnonzero(normals.cell_names == tumours.cell_names[shared[0]])[:1]
+    if np.array_equal(tumours.dense(shared[:1]), normals.dense(namesake), equal_nan=True):
+        raise ValueError(
+            f"{listing(tumours.cell_names[shared], 3)} are both in the reference and in background. Pass only the "
+            "tumours as the reference, and only the normal tissues as background."
+        )
 
 
 def _patients(reference: AnnData, normals: AnnData, batch_key: str | None) -> list[pd.Index]:

@@ -7,7 +7,7 @@ import numpy as np
 from anndata import AnnData
 
 from uqt._adata.columns import MISSING_GROUP, plain_name, read_groups
-from uqt._messages import listing
+from uqt._messages import listing, logger
 from uqt._schema import LabelTree
 
 Types = str | int | Collection[str | int]
@@ -41,11 +41,22 @@ def _by_value(adata: AnnData, column: str, types: object, tree: LabelTree) -> tu
     groups = read_groups(adata, column, "exclude")
     wanted = {str(plain_name(value)).casefold(): _classes(names, tree) for value, names in types.items()}
     found = [str(value).casefold() for value in groups.categories]
-    # One man beside a rule for women is no mistake; a column of F and M is.
-    if len(set(found) - {MISSING_GROUP}) > 1 and not wanted.keys() & set(found):
+    others = set(found) - {MISSING_GROUP, *wanted}
+    # One man beside a rule for women is no mistake. F for female is, and so are several values of which none fits.
+    is_respelt = any(a[:1].isalpha() and (a == b[:1] or b == a[:1]) for a in others for b in wanted)
+    if is_respelt or (len(others) > 1 and not wanted.keys() & set(found)):
         raise ValueError(
             f"exclude names {listing(types)}, but obs[{column!r}] holds {listing(groups.categories)}. Use those values."
         )
+    n_matched = np.isin(found, list(wanted))[groups.codes].sum()
+    say = logger.info if n_matched else logger.warning
+    say(
+        "exclude applies to %d of %d, by obs[%r], which holds %s.",
+        n_matched,
+        len(groups),
+        column,
+        listing(groups.categories),
+    )
     return np.array([wanted.get(value, _classes([], tree)) for value in found]), groups.codes
 
 
@@ -60,6 +71,6 @@ def _classes(types: Types, tree: LabelTree) -> np.ndarray:
     if unknown := [name for name in names if name not in tree.all_nodes()]:
         raise ValueError(
             f"exclude names {listing(unknown)}, which is neither a type of the model nor a column of obs. "
-            f"Choose from {listing(tree.all_nodes(), 60)}."
+            f"Choose from {listing(tree.all_nodes(), 60)}. A column must list the types to rule out for each sample."
         )
     return np.isin(np.array(tree.paths, str), names).max(0)

@@ -47,6 +47,15 @@ def in_failed_batch(adata: AnnData, key: str) -> np.ndarray:
     return read_result(adata, key, "mapping").isin(["failed"]).to_numpy()
 
 
+def counts_as_novel(adata: AnnData, key: str) -> np.ndarray:
+    """Whether each cell is novel by itself, or is an ambiguous member of a population that was found."""
+    status = read_result(adata, key, "status")
+    novel = status.isin(["novel"])
+    if "population" in result_names(adata, key):
+        novel |= status.isin(["ambiguous"]) & read_result(adata, key, "population").notna()
+    return novel.to_numpy()
+
+
 def write_populations(
     adata: AnnData,
     key: str,

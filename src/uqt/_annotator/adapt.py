@@ -88,6 +88,8 @@ class Adapter:
     most_novelty_excess: float = 2.0
 
     n_neighbours: int = 10
+    #: With fewer cells a type, the neighbours are often of other types, and have no say in the label.
+    least_cells_per_type: int = 30
     #: Added to the neighbours' probabilities, so that they cannot rule a class out.
     neighbour_floor: float = 0.03
     neighbour_power: float = 0.5
@@ -126,9 +128,8 @@ class Adapter:
                 adaptation, novelty_excess=float(np.clip(own / max(usual, 1e-9), 1, self.most_novelty_excess))
             )
             scores = predictor.scores(cells, adaptation)
-        adaptation = replace(
-            adaptation, sample=self._sample(predictor, cells, adaptation.shift, scores, is_mixed and corrects, rates)
-        )
+        blends = is_mixed and corrects and len(cells.x) >= self.least_cells_per_type * effective_classes(scores.label)
+        adaptation = replace(adaptation, sample=self._sample(predictor, cells, adaptation.shift, scores, blends, rates))
         if corrects:
             thresholds = self._cautious(
                 thresholds, adaptation.among_neighbours(scores, cells, predictor), model.tree, rates

@@ -7,7 +7,6 @@ import numpy as np
 
 from uqt._annotator.host import NO_HOST, Estimate, Mixtures
 from uqt._features.matrix import Matrix
-from uqt._features.preprocessor import Preprocessor
 from uqt._features.ranks import Ranks
 
 
@@ -37,9 +36,8 @@ class Background:
         held &= not held.all()
         return replace(self, positions=np.flatnonzero(~held)), replace(self, positions=np.flatnonzero(held))
 
-    def biopsies(self, features: Preprocessor, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Mixtures:
+    def biopsies(self, features: Ranks, x: np.ndarray, y: np.ndarray, rng: np.random.Generator) -> Mixtures:
         """The tumours as they are, then their mixed copies, then the normal tissues."""
-        assert isinstance(features, Ranks)
         pure = Mixtures(x, y, np.ones(len(y)), np.full(len(y), NO_HOST))
         if not len(self.positions):
             return pure
@@ -53,7 +51,7 @@ class Background:
         return Mixtures.joined([pure, *copies, Mixtures(normals, np.full(len(organ), -1), np.zeros(len(organ)), organ)])
 
 
-def held_out_figures(samples: Mixtures, estimate: Estimate) -> dict[str, float]:
+def held_out_figures(samples: Mixtures, estimate: Estimate, novelty: np.ndarray) -> dict[str, float]:
     """How well the make-up of samples was estimated by models that saw neither their tumours nor their hosts."""
     mixed, normal = (samples.y >= 0) & (samples.host != NO_HOST), samples.y < 0
     if not mixed.any():
@@ -62,5 +60,6 @@ def held_out_figures(samples: Mixtures, estimate: Estimate) -> dict[str, float]:
         "purity_error": float(np.abs(estimate.purity - samples.purity)[mixed].mean()),
         "host_accuracy": float((estimate.host == samples.host)[mixed].mean()),
         "normal_recall": float(estimate.is_normal[normal].mean()),
+        "most_normal_novelty": float(novelty[normal].max()),
         "tumour_called_normal": float(estimate.is_normal[~normal].mean()),
     }

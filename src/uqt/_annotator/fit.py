@@ -22,6 +22,7 @@ from uqt._annotator.support import Support
 from uqt._features.gene_space import GeneSpace
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor
+from uqt._features.ranks import Ranks
 from uqt._messages import listing, track, warn
 from uqt._schema import REFERENCE, SPLITS, LabelTree
 from uqt._uncertainty.folds import assign_folds
@@ -76,6 +77,8 @@ class Trainer:
         next(stages)
         is_refitted = self.classifier.cross_fitted or not folds
         model = train(reference, self.classifier, self.background) if is_refitted else folds[0].model
+        if (normals := self.background) is not None:
+            model.features.transform_for(normals.matrix).check(normals.matrix, normals.positions)
         next(stages)
         model = self._calibrated(model, folds, fetched, reference, rng)
 
@@ -121,7 +124,9 @@ class Trainer:
         (x, y), host = _without_empty_cells(x, cells.y), None
         fold_sizes = sizes * (1 - 1 / (self.cross_folds if classifier.cross_fitted else self.holdout_folds))
         if background is not None:
+            assert isinstance(features, Ranks)
             biopsies = background.biopsies(features, x, y, rng)
+            features = features.with_factors_of(biopsies.x)
             host, tumours = Host(organs=background.organs).fit(biopsies), biopsies.take(biopsies.y >= 0)
             x, y, fold_sizes = tumours.x, tumours.y, fold_sizes * len(tumours.y) / len(y)
         return Annotator(
@@ -154,8 +159,9 @@ class Trainer:
             read = predictor.read(matrix, picked.positions)
             read, y = read.take(~read.empty), picked.y[~read.empty]
             if background is not None and without.host is not None:
+                assert isinstance(without.features, Ranks)
                 mixed = background.biopsies(without.features, read.x, y, rng)
-                biopsies.append((mixed, without.host.estimate(mixed.x), predictor.novelty(mixed.x[mixed.y >= 0])))
+                biopsies.append((mixed, without.host.estimate(mixed.x), predictor.novelty(mixed.x)))
                 # Copies of one tumour are not independent, so each counts once: as it is, or as its first mixture.
                 is_mixed = (rng.random(len(y)) < 0.5) & (len(mixed.y) > len(y))
                 read = read._replace(x=mixed.x[np.arange(len(y)) + len(y) * is_mixed])
@@ -171,11 +177,10 @@ class Trainer:
         calibration = calibration.fit_thresholds(scores, np.concatenate([sample.y for sample in samples]), self.tree)
         if model.host is None:
             return replace(model, calibration=calibration)
-        mixtures, estimates, novelty = zip(*biopsies, strict=True)
-        figures = held_out_figures(
-            Mixtures.joined(list(mixtures)), Estimate(*map(np.concatenate, zip(*estimates, strict=True)))
-        )
-        calibration = replace(calibration, novelty_null=np.sort(np.concatenate(novelty)))
+        mixtures, estimates, novelties = zip(*biopsies, strict=True)
+        mixed, novelty = Mixtures.joined(list(mixtures)), np.concatenate(novelties)
+        figures = held_out_figures(mixed, Estimate(*map(np.concatenate, zip(*estimates, strict=True))), novelty)
+        calibration = replace(calibration, novelty_null=np.sort(novelty[mixed.y >= 0]))
         return replace(model, calibration=calibration, host=replace(model.host, held_out=figures))
 
     def _warn_of_types_never_predicted(self, y: np.ndarray, label: np.ndarray) -> None:

@@ -80,10 +80,10 @@ class Novelty(Part):
 
     def _groups(self, sets: list[Prototypes]) -> np.ndarray:
         """Deal each set to its groups. A small class's are repeated, or its cells would be far from some group."""
-        dealt = [
-            centres[np.concatenate([np.resize(own, max(len(own), self.n_groups)) for own in members(counts.argmax(1))])]
-            for centres, counts in sets
-        ]
+        dealt = []
+        for centres, counts in sets:
+            by_class = members(counts.argmax(1).ravel())  # older SciPy gives a column
+            dealt.append(centres[np.concatenate([np.resize(own, max(len(own), self.n_groups)) for own in by_class])])
         shape = math.ceil(max(map(len, dealt)) / self.n_groups), self.n_groups, dealt[0].shape[1]
         return np.concatenate([np.resize(centres, shape).swapaxes(0, 1) for centres in dealt])
 

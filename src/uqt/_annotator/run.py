@@ -151,6 +151,10 @@ def annotate(run: Run, matrix: Matrix, batches: np.ndarray, batch_names: list[st
     by_name = {batch_names[batch]: plans[batch] for batch in members}
     if unit == "sample":
         unlike = np.isin(columns["reason"], [REASONS.index("unlike the reference"), REASONS.index("failed mapping")])
+        if model.host is not None:  # broken samples can pass for normal tissue, but are stranger than any was
+            unlike |= columns["novelty"] > max(
+                run.thresholds.novelty, model.host.held_out.get("most_normal_novelty", 0)
+            )
         _warn_of_unlike_cohorts({batch_names[batch]: unlike[own] for batch, own in members.items()})
     else:
         _warn_of_failures(by_name, unit)
@@ -190,9 +194,9 @@ def _warn_of_unlike_cohorts(novel: Mapping[str, np.ndarray]) -> None:
     if unlike:
         warn(
             MappingWarning,
-            f"{', '.join(unlike[:10])} are unlike the reference. They may be of types that it lacks, or from another "
-            "platform, such as microarrays. For another platform, fit on a reference from it, or give uqt.tl.calibrate "
-            "a hundred of its samples with known labels.",
+            f"{', '.join(unlike[:10])} are unlike the reference. They may be of types that it lacks, have zeros for "
+            "genes that were not measured (drop those), or be from another platform, such as microarrays. For another "
+            "platform, fit on a reference from it, or give uqt.tl.calibrate a hundred of its samples with labels.",
         )
 
 
@@ -218,6 +222,7 @@ def _describe(run: Run, plans: Mapping[str, BatchPlan]) -> dict[str, Any]:
         "set_threshold": [float(plan.thresholds.set_probability.min()) for plan in plans.values()],
     }
     thresholds = run.thresholds._asdict() | {"confidence": run.thresholds.confidence[run.level]}
+    classes = np.array(run.model.tree.paths[-1], str)
     return {
         "rates": asdict(run.options.rates),
         "adapt": run.options.adapt,
@@ -227,4 +232,4 @@ def _describe(run: Run, plans: Mapping[str, BatchPlan]) -> dict[str, Any]:
         "temperature": run.predictor.temperature * (1 if run.guarantee is None else run.guarantee.temperature),
         "thresholds": {name: np.squeeze(value).tolist() for name, value in thresholds.items()},
         "batches": batches,
-    }
+    } | ({} if run.options.exclude is None else {"excluded": classes[run.options.exclude[0].any(0)].tolist()})

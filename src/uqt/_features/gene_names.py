@@ -37,11 +37,11 @@ def match_genes(wanted: Namings, offered: Namings) -> sparse.csr_array:
     return weights
 
 
-def too_few_genes(missing: Sequence[str], n_wanted: int, offered: Sequence[str]) -> ValueError:
+def too_few_genes(missing: Sequence[str], n_wanted: int, offered: Sequence[str], role: str = "query") -> ValueError:
     """The refusal of a query that shares too few genes with a model."""
     return ValueError(
-        f"The query has only {n_wanted - len(missing)} of the model's {n_wanted} genes. The model's are named like "
-        f"{listing(missing[:4])}, the query's like {listing(offered[:4])}. If the namings differ, add the other with "
+        f"The {role} has only {n_wanted - len(missing)} of the model's {n_wanted} genes. The model's are named like "
+        f"{listing(missing[:4])}, the {role}'s like {listing(offered[:4])}. If the namings differ, add the other with "
         "uqt.pp.add_gene_names; else fit on the genes that both have."
     )
 

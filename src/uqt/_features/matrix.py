@@ -32,6 +32,8 @@ class Matrix:
     column_names: list[str] | None = None
     #: The same cells' genes, if a model has profiles to hold them against.
     gene_view: "Matrix | None" = None
+    #: How a message names the object, when it is read by a fitted model.
+    role: str = "query"
     _examples: list[Any] = field(default_factory=list)  # read once, and shared with copies
 
     @property

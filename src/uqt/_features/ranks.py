@@ -84,6 +84,11 @@ class Ranks(Preprocessor):
         )
         return fitted, features
 
+    def with_factors_of(self, x: np.ndarray) -> Self:
+        """Estimate missing genes as they vary in these samples. Factors of pure tumours would erase a biopsy's host."""
+        factors, noise = fit_factors(x, self.n_factors)
+        return replace(self, factors=factors, noise=noise)
+
     def transform_for(self, matrix: Matrix) -> Transform:
         """Match the genes."""
         return _Rank(self, matrix)

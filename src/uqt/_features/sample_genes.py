@@ -53,7 +53,7 @@ class SampleGenes:
         self._weights, self._least = weights[self.present][:, self._columns], least_shared * len(self.present)
         self._missing = [genes[0][gene] for gene in np.flatnonzero(~self.present).tolist()]
         if self.present.sum() < self._least:
-            raise too_few_genes(self._missing, len(self.present), matrix.genes[0])
+            raise too_few_genes(self._missing, len(self.present), matrix.genes[0], matrix.role)
 
     def __call__(self, matrix: Matrix, positions: np.ndarray) -> np.ndarray:
         """Return samples x present genes, as stored."""
@@ -75,7 +75,7 @@ class SampleGenes:
         if self._missing:
             warn(
                 GeneWarning,
-                f"The query lacks {len(self._missing)} of the model's {len(self.present)} genes "
+                f"The {matrix.role} lacks {len(self._missing)} of the model's {len(self.present)} genes "
                 f"({listing(self._missing, 5)}). {consequence}",
             )
         names, gaps = list(self.names.values()), []

@@ -47,6 +47,12 @@ class TypeGenes(NamedTuple):
             return np.zeros(x.shape[1], np.float32)
         return np.median((moments.mean - self.mean)[counted], 0)
 
+    def nearest_outside(self, branch: np.ndarray, label: int) -> int:
+        """The type that is most like `label`, of those that are not in `branch`."""
+        distances = np.square((self.mean - self.mean[label]) / self.spread[label]).sum(1)
+        distances[branch] = np.inf
+        return int(distances.argmin())
+
     def for_label(self, found: np.ndarray, label: int, runner_up: int) -> np.ndarray:
         """How far each gene is above the runner-up's, both in the cells and in the reference's own of that label."""
         spread = (self.spread[label] + self.spread[runner_up]) / 2

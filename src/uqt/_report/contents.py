@@ -13,7 +13,7 @@ from anndata import AnnData
 
 from uqt import get, tl
 from uqt._adata.columns import in_memory, obs_column
-from uqt._adata.populations import in_failed_batch
+from uqt._adata.populations import counts_as_novel, in_failed_batch
 from uqt._adata.provenance import unit_of
 from uqt._adata.slots import kept_probabilities, read_record, result_names, slot, umap_slot
 from uqt._report import figures
@@ -97,10 +97,13 @@ def _batches(adata: AnnData, key: str, batch_key: str | None) -> list[dict[str, 
 
 def _pooled(adata: AnnData, key: str, sample_key: str | None, basis: str | None) -> dict[str, Any]:
     names = result_names(adata, key)
-    reasons = get.result(adata, "reason", key).value_counts() if "reason" in names else pd.Series(dtype=int)
+    status = get.result(adata, "status", key)
+    reason = get.result(adata, "reason", key) if "reason" in names else pd.Series(None, status.index, object)
+    reasons, typed = reason.value_counts(), adata[(reason != "normal tissue").to_numpy()]
     return {
-        "statuses": get.result(adata, "status", key).value_counts().to_dict(),
-        "types": get.summary(adata, slot(key, "label"), key).sort_values("n", ascending=False, kind="stable"),
+        "statuses": status.value_counts().to_dict(),
+        "n_novel_together": (counts_as_novel(adata, key) & (status != "novel")).sum(),
+        "types": get.summary(typed, slot(key, "label"), key).sort_values("n", ascending=False, kind="stable"),
         "samples": None if sample_key is None else get.summary(adata, sample_key, key),
         "composition": None if sample_key is None else figures.composition(adata, sample_key, key),
         "reasons": [(reason, n, REASONS.get(reason, "")) for reason, n in reasons.items() if n],

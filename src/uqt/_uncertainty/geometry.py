@@ -71,7 +71,7 @@ def find_prototypes(x: np.ndarray, y: np.ndarray, n_classes: int, budget: int, r
             nearest = cluster(x[sample], k, MIN_PROTOTYPE_SIZE)
             weights = np.full(len(sample), len(rows) / len(sample))
             centres.append(group_means(x[sample], nearest, nearest.max() + 1))
-            counts.append(sparse.csr_array((weights, (nearest, y[sample])), (nearest.max() + 1, n_classes)))
+            counts.append(sparse.coo_array((weights, (nearest, y[sample])), (nearest.max() + 1, n_classes)).tocsr())
     return Prototypes(np.vstack(centres).astype(np.float32), sparse.vstack(counts, "coo", np.float32))
 
 

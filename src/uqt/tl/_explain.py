@@ -16,6 +16,7 @@ from uqt._adata.labels import class_positions
 from uqt._features.matrix import spread_out
 from uqt._features.type_genes import TypeGenes
 from uqt._load import as_annotator
+from uqt._messages import listing
 from uqt._uncertainty.geometry import members
 from uqt.metrics._checks import check_count
 
@@ -37,7 +38,8 @@ def explain(
     """List the genes behind each label, cluster or novel population. The reference is not needed.
 
     A group of a known type is held against its runner-up, by the genes that are higher both in its cells and in the
-    reference's own. A novel group is held against the nearest reference type, by the genes that are raised in it.
+    reference's own; a parent in a label tree, against a type outside its branch. A novel group is held against the
+    nearest reference type, by the genes that are raised in it.
 
     Parameters
     ----------
@@ -93,8 +95,9 @@ def explanation(
     else:
         model = as_annotator(model)
         places = {name: value for name, value in slots.find_record(query, key).items() if name in ("use_rep", "layer")}
-        record = {"reference": model.origin, "classes": model.tree.paths[-1], **places, **gene_record(model)}
-    classes = slots.texts(record["classes"])
+        record = {"reference": model.origin, **places, **gene_record(model)}
+    paths = np.array((slots.read_tree(record) if model is None else model.tree).paths, str)
+    classes = paths[-1].tolist()
     label, runner_up, novel = _calls(query, classes, key)
     groups = _groups(query, slots.slot(key, "label") if groupby == "uqt_label" else groupby, label >= 0)
     everyone = spread_out(np.flatnonzero(label >= 0), _CELLS_FOR_SHIFT)
@@ -104,11 +107,13 @@ def explanation(
     rows = []
     for name, cells in groups.items():
         found, own = types.read(cells).mean(0), int(np.bincount(label[cells]).argmax())
-        others = np.where(label[cells] == own, runner_up[cells], label[cells])
-        if (novel[cells].mean() > 0.5 and name not in classes) or others.max() < 0:
+        branch = np.flatnonzero((paths == name).any(0) | (np.arange(len(classes)) == own))
+        others = np.where(np.isin(label[cells], branch), runner_up[cells], label[cells])
+        if (novel[cells].mean() > 0.5 and name not in paths) or others.max() < 0 or len(branch) == len(classes):
             against, effect = own, types.against_nearest(found, own, shift)
         else:
-            against = int(np.bincount(others[others >= 0]).argmax())
+            others = others[(others >= 0) & ~np.isin(others, branch)]
+            against = int(np.bincount(others).argmax()) if len(others) else types.nearest_outside(branch, own)
             effect = types.for_label(found, own, against)
         best = np.argsort(-effect, kind="stable")[:n_genes]
         rows += [(name, gene, float(effect[gene]), against) for gene in best[effect[best] > 0]]
@@ -146,8 +151,11 @@ def _calls(query: AnnData, classes: list[str], key: str) -> tuple[np.ndarray, np
     label, runner_up = (
         class_positions(pd.Categorical(slots.read_result(query, key, name)), classes) for name in ("label", "runner_up")
     )
-    if (label < 0).all():
-        raise ValueError(f"The labels under key={key!r} are not this model's. Run uqt.tl.predict with it first.")
+    if len(foreign := slots.read_result(query, key, "label")[label < 0].dropna().unique()) or (label < 0).all():
+        raise ValueError(
+            f"The labels {listing(foreign, 5)} under key={key!r} are not this model's. Run uqt.tl.predict with it, and "
+            "rename labels in a column of your own, which groupby can name."
+        )
     novel = slots.read_result(query, key, "status") == "novel"
     for name in {"population", "candidate"} & set(slots.result_names(query, key)):
         novel |= slots.read_result(query, key, name).notna()

@@ -181,7 +181,7 @@ def fit(
         None,
     )
     if background is not None:
-        normals = read_background(adata, background, background_key, batch_key, matrix.layer, preprocessor)
+        normals = read_background(adata, background, background_key, batch_key, matrix, trains, preprocessor)
     elif background_key is not None:
         raise ValueError("background_key names a column of the normal tissues. Pass those as background.")
     elif preprocessor.unit == "sample" and not origin.get("scaled"):

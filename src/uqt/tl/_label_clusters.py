@@ -6,6 +6,7 @@ from uqt import get
 from uqt._adata import slots
 from uqt._adata.annotation import status_word
 from uqt._adata.columns import MISSING_GROUP, read_groups
+from uqt._adata.populations import in_failed_batch
 from uqt._adata.writing import add_results, check_writable
 from uqt._messages import logger
 
@@ -49,7 +50,7 @@ def label_clusters(query: AnnData, groupby: str, *, min_share: float = 0.7, key:
     cells["novel"], cells["unusable"] = (status == "novel").to_numpy(), False
     if "reason" in names:
         reason = get.result(query, "reason", key)
-        cells["unusable"] = reason.isin(["no counts", "failed mapping"]).to_numpy()
+        cells["unusable"] = reason.isin(["no counts", "failed mapping"]).to_numpy() | in_failed_batch(query, key)
         cells["novel"] = (cells["novel"] | (reason == "unusual neighbours").to_numpy()) & ~cells["unusable"]
     if "population" in names:
         cells["novel"] |= get.result(query, "population", key).notna().to_numpy() & ~cells["unusable"]

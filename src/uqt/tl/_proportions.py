@@ -1,3 +1,6 @@
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -5,9 +8,19 @@ from anndata import AnnData
 from uqt import get
 from uqt._adata.annotation import status_word
 from uqt._adata.columns import MISSING_GROUP, check_anndata, read_groups
-from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, read_labels, warn_unless_random
-from uqt._adata.populations import query_cells
+from uqt._adata.labels import (
+    UNLABELED,
+    Unlabeled,
+    class_positions,
+    read_labels,
+    renamed,
+    warn_of_twins,
+    warn_unless_random,
+)
+from uqt._adata.populations import counts_as_novel, query_cells
+from uqt._adata.slots import read_record, read_tree
 from uqt._messages import listing, logger, warn
+from uqt._schema import LabelTree
 from uqt._uncertainty import shares
 from uqt._uncertainty.geometry import members
 from uqt.exceptions import EvaluationWarning
@@ -19,6 +32,7 @@ def proportions(
     *,
     labels_key: str | None = None,
     condition_key: str | None = None,
+    label_map: Mapping[Any, Any] | None = None,
     confidence: float = 0.95,
     unlabeled: Unlabeled = UNLABELED,
     key: str = "uqt",
@@ -39,8 +53,10 @@ def proportions(
         The column of `obs` with true labels for a random part of the cells, on which the model was not trained. Types
         that the model lacks get a share too.
     condition_key
-        A column of `obs`. Each condition is compared with the first category, with samples as the units. Samples that
-        have cells in both are compared with themselves.
+        A column of `obs`. Each condition is compared with the first category, with samples as the units. Where most
+        samples have cells in both, each is compared with itself.
+    label_map
+        The model's name for each true label that is named otherwise.
     confidence
         The intervals' level.
     unlabeled
@@ -64,14 +80,14 @@ def proportions(
         raise ValueError(f"confidence={confidence!r} must lie between 0 and 1. For 95%, pass 0.95.")
     cells, samples = query_cells(query, key), read_groups(query, sample_key, "sample_key")
     conditions = None if condition_key is None else read_groups(query, condition_key, "condition_key")
-    proba, novel = get.probabilities(query, key), (get.result(query, "status", key) == "novel").to_numpy()
+    proba, novel = get.probabilities(query, key), counts_as_novel(query, key)
     types, y = list(proba.columns), np.full(query.n_obs, -1)
     if labels_key is None:
         logger.info("Without labels_key, the intervals leave out the batch effect, and the truth can lie outside them.")
         types.append(status_word("novel", types))
     else:
-        labels = read_labels(query, labels_key, unlabeled)
-        types += list(labels[class_positions(labels, types) < 0].remove_unused_categories().categories)
+        labels = renamed(read_labels(query, labels_key, unlabeled), label_map, keep_others=True)
+        types += _new_types(labels, labels_key, read_tree(read_record(query, key)))
         y = class_positions(labels, types)
         warn_unless_random(query, y >= 0, "the intervals")
 
@@ -99,6 +115,20 @@ def proportions(
     return table if conditions is None else _with_differences(table, conditions.categories, len(types), confidence)
 
 
+def _new_types(labels: pd.Categorical, column: str, tree: LabelTree) -> list[Any]:
+    """The labels that the model lacks."""
+    new = list(labels[class_positions(labels, tree.paths[-1]) < 0].remove_unused_categories().categories)
+    if coarse := [name for name in new if str(name) in tree.all_nodes()]:
+        raise ValueError(
+            f"obs[{column!r}] has {listing(coarse)}, which name whole branches of the label tree. Give each of those "
+            "cells its type: leaving them out would bias the shares."
+        )
+    if new:
+        warn_of_twins([*tree.paths[-1], *new], column)
+        logger.info("The model lacks %s. If it knows some by other names, pass label_map.", listing(new))
+    return new
+
+
 def _with_differences(table: pd.DataFrame, order: pd.Index, n_types: int, confidence: float) -> pd.DataFrame:
     present = [name for name in order if name != MISSING_GROUP and (table["condition"] == name).any()]
     if len(present) < 2:
@@ -110,9 +140,15 @@ def _with_differences(table: pd.DataFrame, order: pd.Index, n_types: int, confid
     columns, base = ["difference", "difference_lower", "difference_upper"], wide[present[0]]
     table[columns] = np.nan
     for name in present[1:]:
-        both = wide[name].index.intersection(base.index)
-        first, second = ((each.loc[both] if len(both) > 1 else each).to_numpy() for each in (wide[name], base))
-        found = shares.difference(first, second, len(both) > 1, confidence)
+        first, second = wide[name], base
+        both, alone = first.index.intersection(base.index), first.index.symmetric_difference(base.index)
+        if is_paired := len(both) > max(1, len(alone)):
+            first, second = first.loc[both], second.loc[both]
+            if len(alone):
+                warn(
+                    EvaluationWarning, f"{listing(alone)} lack a condition, and are left out of the paired difference."
+                )
+        found = shares.difference(first.to_numpy(), second.to_numpy(), is_paired, confidence)
         table.loc[table["condition"] == name, columns] = np.tile(np.column_stack(found), (len(wide[name]), 1))
         logger.info("Comparing %r with %r, in %d and %d samples.", name, present[0], len(first), len(second))
         if np.isnan(found.lower).all():
