@@ -158,7 +158,6 @@ def warn_unless_random(
             f"The model was updated on {n} of the {labelled.sum()} labelled cells, so {what} may not hold. Label other "
             "cells, from uqt.tl.suggest(..., purpose='calibrate', labels_key=...), in a column of their own.",
         )
-        return
     chosen = adata.obs_names.isin(chosen_for_learning(adata))
     by_chance = chosen.mean() * labelled.sum()
     if (n := (chosen & labelled).sum()) > by_chance + 3 * np.sqrt(by_chance) or (n and chosen[labelled].all()):
