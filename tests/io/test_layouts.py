@@ -1,7 +1,7 @@
 """Long tables, test results, GEO's layouts, and sample ids as other tools spell them."""
 
 from contextlib import nullcontext
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
@@ -41,19 +41,126 @@ def test_a_long_table_keeps_what_describes_its_samples(write):
     assert adata.X.tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
+def long_table(header, row):
+    """`WIDE` in rows like `row`, where a sample has the name `s` and the number `n`."""
+    cells = [{"s": s, "n": n, "g": g, "v": v} for n, s in enumerate(WIDE, 1) for g, v in WIDE[s].items()]
+    return "\n".join([header, *(row.format(**cell) for cell in cells), ""])
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "value", "samples"),
+    [
+        (".feature,.sample,counts,counts_scaled,condition", "{g},{s},{v},{v}.5,x", "counts", "ab"),
+        ("gene,subject,count", "{g},{n},{v}", "count", "12"),
+        ("gene,hours,signal", "{g},{n}.5,{v}", "signal", ["1.5", "2.5"]),
+        ("sample,gene,count,RIN", "{s},{g},{v},{n}.5", "count", "ab"),
+        (
+            "donor,icgc_sample_id,gene_id,normalized_read_count,raw_read_count",
+            "D{n},{s},{g},0.{v},{v}",
+            "raw_read_count",
+            "ab",
+        ),
+        ("Gene,Gene name,Tissue,TPM,pTPM,nTPM", "{g},{g},{s},{v}.5,{v}.7,{v}", "nTPM", "ab"),
+    ],
+)
+def test_a_long_table_with_several_numbers_needs_value(header, row, value, samples, write):
+    path = write(long_table(header, row))
+    with pytest.raises(ValueError, match=f"(?=.*`value=`).*'{value}'"):
+        read_bulk(path)
+    assert read_bulk(path, value=value).to_df().to_dict("index") == dict(zip(samples, WIDE.values(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "samples"),
+    [
+        ("patient,biopsy,gene,count", "P1,{s},{g},{v}", "ab"),
+        ("patient_id,sample_id,gene,count", "P{n},{s},{g},{v}", "ab"),
+        ("sample,Name,Length,TPM,NumReads", "{s},{g},100,0.5,{v}", "ab"),
+        ("Name,Length,TPM,NumReads,subject", "{g},100,0.5,{v},{n}", "12"),
+        ("tracking_id,condition,replicate,raw_frags,FPKM,status", "{g},q,{n},9,{v},OK", "12"),
+    ],
+)
+def test_a_long_table_s_samples_tell_a_gene_s_rows_apart(header, row, samples, write):
+    adata = read_bulk(write(long_table(header, row)))
+    assert adata.to_df().to_dict("index") == dict(zip(samples, WIDE.values(), strict=True))
+
+
+def test_several_columns_may_name_a_sample(write):
+    samples = list(product(["P1", "P2"], ["pre", "post"], "12"))
+    rows = "".join(f"{','.join(key)},{gene},{i}\n" for i, key in enumerate(samples) for gene in WIDE["a"])
+    adata = read_bulk(write("patient,visit,replicate,gene,count\n" + rows))
+    assert adata.to_df()["TP53"].to_dict() == {"_".join(key): i for i, key in enumerate(samples)}
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("gene,x,y", "{g},{v},7"), ("gene,probe,x,y", "{g},{s},{v},7"), ("gene,id,x,y", "{g},p{v},{v},7")],
+)
+def test_a_matrix_may_repeat_every_gene(header, row, write):
+    assert read_bulk(write(long_table(header, row))).X.tolist() == [[5, 7, 9], [14, 14, 14]]
+
+
+def test_a_matrix_that_looks_long_is_read_without_that_column(write):
+    with pytest.raises(ValueError, match="If the columns are samples, delete 'plate'"):
+        read_bulk(write(long_table("gene,plate,x,y", "{g},{s},{v},7")))
+    assert read_bulk(write(long_table("gene,x,y", "{g},{v},7"))).shape == (2, 3)
+
+
+@pytest.mark.parametrize("columns", ["A_count,B_count,A_FPKM,B_FPKM", "count.A,count.B,FPKM.A,FPKM.B"])
+def test_several_quantities_of_each_sample_need_value(columns, write):
+    path = write(f"gene,{columns}\nTP53,1,2,0.5,0.25\n")
+    with pytest.raises(ValueError, match=r"'count', 'FPKM'.*`value=`"):
+        read_bulk(path)
+    assert read_bulk(path, value="fpkm").to_df()["TP53"].to_dict() == {"A": 0.5, "B": 0.25}
+
+
+@pytest.mark.parametrize(
+    "head",
+    ["#1.2\n2\t2\nName\tDescription", "#1.3\n2\t2\t1\t0\nid\tpr_gene_symbol", "^DATASET = GDS1\nID_REF\tIDENTIFIER"],
+)
+def test_symbols_beside_probes_are_kept(head, write):
+    adata = read_bulk(write(f"{head}\ta\tb\n100_at\tALB\t1\t2\n200_at\tRFC2\t3\t4\n"))
+    assert adata.var["gene_symbol"].to_dict() == {"100_at": "ALB", "200_at": "RFC2"}
+
+
+def test_depmap(write):
+    adata = read_bulk(write(",ALB (213),RFC2 (5982)\nACH-000001,1,2\nACH-000002,3,4\n"))
+    assert adata.to_df()["ALB"].to_dict() == {"ACH-000001": 1, "ACH-000002": 3}
+    assert adata.var["entrez_id"].to_dict() == {"ALB": "213", "RFC2": "5982"}
+
+
 def test_a_gene_with_several_transcripts_is_no_long_table(write):
     rows = "".join(f"{gene},t{i},{i}\n" for i, gene in enumerate(["TP53", "EGFR", "KRAS"] * 2))
     assert read_bulk(write("gene,isoform,count\n" + rows)).X.tolist() == [[3, 5, 7]]
 
 
 @pytest.mark.parametrize(
-    "columns", ["baseMean,log2FoldChange,stat,padj", "logFC,logCPM,PValue,FDR", "logFC,AveExpr,t,adj.P.Val"]
+    "columns",
+    [
+        "baseMean,log2FoldChange,stat,padj",
+        "baseMean,log2FoldChange,lfcSE,svalue",
+        "baseMean,baseMeanA,baseMeanB,foldChange,log2FoldChange,pval,padj",
+        "Base mean,log2(FC),StdErr,Wald-Stats,P-value,P-adj",
+        "logFC,unshrunk.logFC,logCPM,PValue,FDR",
+        "logFC,CI.L,CI.R,AveExpr,t,P.Value,adj.P.Val,B",
+        "pval,qval,b,se_b,mean_obs,var_obs,tech_var,sigma_sq,rss,degrees_free",
+        "group,scores,logfoldchanges,pvals,pvals_adj,pct_nz_group",
+        "p_val,avg_log2FC,pct.1,pct.2,p_val_adj",
+        "T_vs_N.log2FoldChange,T_vs_N.pvalue,T_vs_N.padj",
+        "logFC.treated,t.treated,P.Value.treated",
+        "DETECTION P-VALUE",
+    ],
 )
 def test_test_results_are_no_samples(columns, write):
+    results = ",".join("0.5" for _ in columns.split(","))
     with pytest.raises(ValueError, match="test results, not samples"):
-        read_bulk(write(f"gene,{columns}\nTP53,1,2,0.3,0.4\nEGFR,1,2,0.3,0.4\n"))
-    beside = read_bulk(write(f"gene,{columns},s1,s2\nTP53,1,2,0.3,0.4,7,8\nEGFR,1,2,0.3,0.4,9,10\n"))
+        read_bulk(write(f"gene,{columns}\nTP53,{results}\nEGFR,{results}\n"))
+    beside = read_bulk(write(f"gene,{columns},P1_T,treated_2\nTP53,{results},7,8\nEGFR,{results},9,10\n"))
     assert beside.X.tolist() == [[7, 9], [8, 10]]
+
+
+def test_samples_may_be_named_like_statistics(write):
+    assert read_bulk(write("gene,T,B,FDR_1,PVALB,mean\nTP53,1,2,3,4,5\nEGFR,1,2,3,4,5\n")).n_obs == 5
 
 
 def test_a_series_matrix_gives_values_or_describes_the_supplementary_files(write, tmp_path):
@@ -95,6 +202,65 @@ def test_an_ambiguous_join_is_refused(samples, ids, message, write):
         pytest.raises(ValueError, match=message),
     ):
         read_bulk(write(f"gene,{samples}\nTP53,1,2\n"), metadata=pd.DataFrame({"sample": ids, "kind": ["x", "y"]}))
+
+
+@pytest.mark.parametrize(
+    ("samples", "sheet", "key"),
+    [
+        ("X2,X1", '"",animal,kind\n1,2,first\n2,1,second\n', "animal"),
+        ("2,1", '"",animal,kind\n1,2,first\n2,1,second\n', "animal"),
+        ("T1,T2", "matched_to,library,kind\nT2,T1,first\nT1,T2,second\n", "library"),
+    ],
+)
+def test_a_doubtful_column_of_ids_needs_sample_key(samples, sheet, key, write):
+    table, sheet = write(f"gene,{samples}\nTP53,1,2\n"), write(sheet, "sheet.csv")
+    with pytest.raises(ValueError, match="`sample_key=`"):
+        read_bulk(table, metadata=sheet)
+    assert read_bulk(table, metadata=sheet, sample_key=key).obs["kind"].tolist() == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    ("samples", "sheet"),
+    [
+        ("T1,T2", "matched_to,sample,kind\nT2,T1,first\nT1,T2,second\n"),
+        ("T1,T2", ",matched_to,kind\nT1,T2,first\nT2,T1,second\n"),
+        ("T1,T2", "library,alias,kind\nT1,T1,first\nT2,T2,second\n"),
+        ("X2,X1", ",animal_id,kind\n1,2,first\n2,1,second\n"),
+        ("TCGA-AA-0001-01A,TCGA-AA-0002-01A", "sample,kind\nTCGA-AA-0001-01A-02R,first\nTCGA-AA-0002,second\n"),
+    ],
+)
+def test_a_plain_column_of_ids_is_taken(samples, sheet, write):
+    adata = read_bulk(write(f"gene,{samples}\nTP53,1,2\n"), metadata=write(sheet, "sheet.csv"))
+    assert adata.obs["kind"].tolist() == ["first", "second"]
+
+
+def test_small_numbers_are_not_guessed_to_be_ids(write):
+    sheet = pd.DataFrame({"sample": ["P1", "P2"], "grade": [2, 1]})
+    with pytest.raises(ValueError, match=r"names none of the samples.*same ids"):
+        read_bulk(write("gene,X1,X2\nTP53,1,2\n"), metadata=sheet)
+    assert read_bulk(write("gene,P1,P2\nTP53,1,2\n"), metadata=sheet).obs["grade"].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        {"sample": ["TCGA-AA-0001-01A", "TCGA-AA-0002"]},
+        {"patient": ["TCGA-AA-0001", "TCGA-AA-0002"], "sample": ["TCGA-AA-0001-01", "TCGA-AA-0002-01"]},
+    ],
+)
+def test_a_normal_never_takes_its_tumour_s_row(ids, write):
+    table = write("gene,TCGA-AA-0001-11A,TCGA-AA-0002-01A\nTP53,1,2\n")
+    with pytest.warns(UserWarning, match="sample sheet"):
+        adata = read_bulk(table, metadata=pd.DataFrame(ids | {"kind": ["COAD", "LIHC"]}))
+    assert adata.obs["kind"].dropna().to_dict() == {"TCGA-AA-0002-01A": "LIHC"}
+
+
+def test_a_normal_that_takes_its_patient_s_row_is_reported(write):
+    table = write("gene,TCGA.AA.0001.11A,TCGA.AA.0002.01A\nTP53,1,2\n")
+    with pytest.warns(UserWarning, match=r"^'TCGA.AA.0001.11A' are normal.*rows of their own"):
+        read_bulk(table, metadata=pd.DataFrame({"patient": ["TCGA-AA-0001", "TCGA-AA-0002"], "kind": "COAD"}))
+    sheet = pd.DataFrame({"patient": ["TCGA-AA-0001-11", "TCGA-AA-0002"], "kind": ["normal", "COAD"]})
+    assert read_bulk(table, metadata=sheet).obs["kind"].tolist() == ["normal", "COAD"]
 
 
 @pytest.mark.parametrize("name", ["cells.loom", "cells.h5mu", "cells.rds", "cells.RData.gz"])

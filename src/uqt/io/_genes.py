@@ -18,7 +18,7 @@ _DATE = re.compile(
     rf"\d\d?[-/. ]+{_MONTH}([-/. ]\d+)?|{_MONTH}[-/ ]\d\d|\d{{1,4}}([-/.])\d\d?[-/.]\d{{1,4}}([ T][\d:]+)?",
     re.IGNORECASE,
 )
-_DIGITS, _PAIR = re.compile(r"\d+"), re.compile(r"[^|]+\|[^|]+")
+_DIGITS, _PAIR = re.compile(r"\d+"), re.compile(r"[^|]+\|[^|]+|\S+ \(\d+\)")
 
 
 def name_genes(table: Table, transcript_map: Mapping[str, str] | None) -> tuple[np.ndarray, pd.DataFrame]:
@@ -83,7 +83,8 @@ def _other_names(genes: pd.DataFrame) -> pd.DataFrame:
     """Name each gene, and sort its other names into `gene_symbol`, `gene_id` and `entrez_id`."""
     names = list(genes.index)
     columns = {title: genes[title].tolist() for title in genes if plain(title) != "transcriptids"}
-    if share(_PAIR, names) > 0.5:  # Firehose's TP53|7157, and ?|100130426 where there is no symbol
+    if share(_PAIR, names) > 0.5:  # DepMap's TP53 (7157), Firehose's TP53|7157, and ?|100130426 without a symbol
+        names = [re.sub(r" \((\d+)\)$", r"|\1", name) for name in names]
         columns = {"id": [name.partition("|")[2] for name in names]} | columns
         names = [name.partition("|")[0] for name in names]
 
@@ -98,10 +99,13 @@ def _other_names(genes: pd.DataFrame) -> pd.DataFrame:
             found.setdefault("entrez_id", [cell if cell.isdigit() and cell != "0" else "" for cell in ids])
         elif cells is names:
             found["gene_symbol"] = ["" if name == "?" or name.isdigit() else name for name in names]
-        elif plain(title) in SYMBOL_COLUMNS and plain(genes.index.name or "") not in SYMBOL_COLUMNS:
-            found["gene_symbol"] = ["" if cell in MISSING else cell for cell in cells]  # the rows are named by probes
-        elif plain(title) in SYMBOL_COLUMNS | {"gene", "id"} or share(GENE, cells) > 0.02 >= share(TRANSCRIPT, cells):
-            found.setdefault("gene_symbol", ["" if cell in MISSING else cell for cell in cells])
+        elif plain(title) in SYMBOL_COLUMNS | {"gene", "id", "identifier"} or _are_symbols(cells):
+            # The rows may be named by probes.
+            is_better = plain(title) in SYMBOL_COLUMNS or (
+                (plain(title) == "identifier" or _are_symbols(cells)) and not _are_symbols(found.get("gene_symbol", []))
+            )
+            if "gene_symbol" not in found or (is_better and plain(genes.index.name or "") not in SYMBOL_COLUMNS):
+                found["gene_symbol"] = ["" if cell in MISSING else cell for cell in cells]
     if share(_DIGITS, names) > 0.02:  # Entrez ids stand in for the symbols that a table lacks
         found.setdefault("entrez_id", [name if name.isdigit() else "" for name in names])
 
@@ -110,6 +114,10 @@ def _other_names(genes: pd.DataFrame) -> pd.DataFrame:
     for i in [i for i, name in enumerate(names) if name in nameless]:
         names[i] = next((cells[i] for cells in found.values() if cells[i] not in nameless), names[i].strip("?"))
     return pd.DataFrame(found, index=names)
+
+
+def _are_symbols(names: list[str]) -> bool:
+    return share(GENE, names) > 0.02 >= share(TRANSCRIPT, names)
 
 
 def _merge_repeats(values: np.ndarray, var: pd.DataFrame, average: bool) -> tuple[np.ndarray, pd.DataFrame]:

@@ -9,15 +9,19 @@ from uqt.io._numbers import MISSING, is_number
 from uqt.io._text import filled_width, is_comment
 from uqt.io._vocabulary import (
     ANNOTATION_COLUMNS,
-    BESIDE_TESTS,
     FORMATS,
     GENE,
     GENE_COLUMNS,
     NAME_COLUMNS,
     QUANTITY,
+    STATISTIC,
     TEST_RESULT,
     plain,
+    words,
 )
+
+MOST_QUANTITIES = 20  # a table with more columns of numbers is a matrix
+_QUANTITY_WORD = re.compile(rf"[\W_]({QUANTITY})$|^({QUANTITY})[\W_]", re.IGNORECASE)
 
 
 @dataclass
@@ -54,10 +58,18 @@ def find_header(rows: list[list[str]], value: str | None) -> Header:
         quantities = rows[n_rows - 1]
         header.value = _pick(value, list(dict.fromkeys(quantities[i] for i in values)))
         header.values, header.annotations = [i for i in values if quantities[i] == header.value], annotations[:1]
+    elif not tools and value not in names and (named := _quantities_by_sample(columns, values)):
+        if value is None:
+            raise ValueError(f"Each sample has the quantities {listing(named)}. Pick one with `value=`.")
+        header.value = _pick(value, list(named))
+        header.values, header.columns = named[header.value], [_QUANTITY_WORD.sub("", name) for name in columns]
     elif tools or value is not None:
         header.format = tools[0] if tools else header.format
         header.value, header.one_sample = _pick(value or FORMATS[tools[0]][0], names), True
         header.values = [values[names.index(header.value)]]
+        if format == "matrix" and len(values) <= MOST_QUANTITIES:  # a long table may number its samples
+            others = [i for i in values if columns[i] not in (header.value, *FORMATS.get(header.format, ()))]
+            header.annotations += [i for i in others if not _QUANTITY_WORD.search(columns[i])]
     elif len(names) > 1 and all(re.fullmatch(QUANTITY, name, re.IGNORECASE) for name in names):
         raise ValueError(f"Its columns {listing(names)} are quantities, not samples. Pick one with `value=`.")
     else:
@@ -81,15 +93,30 @@ def geo_notes(rows: list[list[str]]) -> dict[str, list[str]]:
 
 def _expression(columns: list[str], values: list[int]) -> list[int]:
     """Leave out what a test or Cufflinks has put beside the expression."""
-    names = {i: plain(columns[i]) for i in values}
+    names = {i: words(columns[i]) for i in values}
     if "trackingid" in map(plain, columns):
         return [i for i in values if names[i].endswith("fpkm")] or values
-    if not any(TEST_RESULT.fullmatch(name) for name in names.values()):
+    if not (tests := {i for i in values if TEST_RESULT.search(names[i])}):
         return values
-    if not (kept := [i for i in values if not TEST_RESULT.fullmatch(names[i]) and names[i] not in BESIDE_TESTS]):
+    # What stands beside "pvalue" names a contrast, which the test's other columns repeat.
+    contrasts = {word for i in tests for word in TEST_RESULT.sub("", names[i]).split()}
+    for i, name in names.items():
+        if STATISTIC.search(name) or STATISTIC.search(" ".join(word for word in name.split() if word not in contrasts)):
+            tests.add(i)
+    if not (kept := [i for i in values if i not in tests]):
         raise ValueError(f"Its columns {listing(columns, 8)} are test results, not samples. Give the table of counts.")
     logger.info("Left out the test results %s.", listing(columns[i] for i in values if i not in kept))
     return kept
+
+
+def _quantities_by_sample(columns: list[str], values: list[int]) -> dict[str, list[int]]:
+    """The columns of each quantity, where a sample has several, as in `A_count` and `A_FPKM`."""
+    named: dict[str, list[int]] = {}
+    for i in values:
+        if found := _QUANTITY_WORD.search(columns[i]):
+            named.setdefault(found[1] or found[2], []).append(i)
+    samples = [_QUANTITY_WORD.sub("", columns[i]) for positions in named.values() for i in positions]
+    return named if len(named) > 1 and len(set(samples)) < len(samples) else {}
 
 
 def _pick(wanted: str | None, quantities: list[str]) -> str:

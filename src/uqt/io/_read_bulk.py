@@ -52,7 +52,7 @@ def read_bulk(
         A sample sheet to join to `obs`, as a file or a table, and its column of ids: by default the one that names most
         samples or their files. Ids may be spelt as R does, or be the start of GEO's file names or TCGA's barcodes.
     value
-        The column to read from files of one sample, such as `"TPM"`. By default, the counts.
+        The quantity to read where a file has several, such as `"TPM"`. By default, a tool's counts.
     orientation
         Where a matrix has its genes. By default they are the rows, unless the names show otherwise.
     transcript_map

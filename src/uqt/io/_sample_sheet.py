@@ -1,7 +1,8 @@
 """The small tables that accompany expression: the sample sheet and the map of transcripts."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from os import PathLike
 from pathlib import Path
 
@@ -13,25 +14,13 @@ from uqt.exceptions import InputWarning
 from uqt.io._header import geo_notes
 from uqt.io._numbers import MISSING
 from uqt.io._text import filled_width, find_separator, is_comment, read_lines, split
-from uqt.io._vocabulary import SAMPLE_COLUMNS, plain
+from uqt.io._vocabulary import SAMPLE_COLUMNS, plain, share, words
 
 # No leading zeros and no more digits than a float holds, so that ids stay text. So does the unclear 1,234.
 _QUANTITY = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+|,(?!\d{3}$)\d+|(?<=^0),\d+)?([eE][-+]\d+)?")
 _ABSENT = MISSING - {"None", "-"}  # these two are answers in a clinical table
-
-
-def _as_in_r(*sides: pd.Index) -> list[pd.Index]:
-    return [side.str.replace(r"^X(?=\d)", "", regex=True).str.replace(r"[\W_]", "-", regex=True) for side in sides]
-
-
-def _by_accession(*sides: pd.Index) -> list[pd.Index]:
-    """GEO starts a file's name with its sample's id, and TCGA a sample's barcode with its patient's."""
-    sides = tuple(side.str.replace(r"^(GSM\d+|[SED]R[RX]\d+)-.*", r"\1", regex=True) for side in _as_in_r(*sides))
-    length = min((len(name) for side in sides for name in side if re.match(r"TCGA-..-....", name)), default=0)
-    return [side.where(~side.str.startswith("TCGA-"), side.str[: length or None]) for side in sides]
-
-
-_SPELLINGS: list[Callable[..., Sequence[pd.Index]]] = [lambda *sides: sides, _as_in_r, _by_accession]
+_SMALL_NUMBER, _SAMPLE_BARCODE = re.compile(r"\d{1,3}"), re.compile(r"TCGA.\w\w.\w{4}.\d\d.*")
+_PATIENT_LENGTH = len("TCGA-AA-0001")
 
 
 def read_transcript_map(
@@ -78,23 +67,24 @@ def join_sample_sheet(obs: pd.DataFrame, files: list[str], sheet: pd.DataFrame, 
     if sample_key is not None and sample_key not in sheet:
         raise ValueError(f"The sample sheet has no column {sample_key!r}. Set `sample_key=` to one: {listing(sheet)}.")
     ids = {column: pd.Index([_text(cell) for cell in sheet[column]]) for column in sheet}
-    columns = [sample_key] if sample_key else sorted(sheet, key=lambda column: plain(column) not in SAMPLE_COLUMNS)
     namings = [obs.index, pd.Index(files)] if len(set(files)) == len(obs) else [obs.index]
-    # The first of the best: an exact match wins over a guess that finds no more.
-    key, written, spell = max(
-        ((column, names, spell) for spell in _SPELLINGS for column in columns for names in namings),
-        key=lambda way: pd.Index.isin(*way[2](way[1], ids[way[0]])).sum(),
-    )
-    names, spelt = spell(written, ids[key])
+    key, written, names, spelt = _best_join(namings, {sample_key: ids[sample_key]} if sample_key else ids, sample_key)
     if not (found := names.isin(spelt)).any():
         raise ValueError(
             f"The sample sheet names none of the samples ({listing(obs.index, 3)}): its column {key!r} has "
-            f"{listing(ids[key], 3)}. Use the same ids in both, and name their column with `sample_key=`."
+            f"{listing(ids[key], 3)}. Name the column of ids with `sample_key=`, or use the same ids in both."
         )
     if len(twice := written[found & names.duplicated(keep=False)]):
         raise ValueError(f"{listing(twice, 4)} all fit one row of the sample sheet. Give each a row of its own.")
     example = ids[key][spelt == names[found][0]][0], written[found][0]
     logger.info("Joining the sample sheet by its column %r, taking %r for %r.", key, *example)
+    is_normal = written.str.match(r"TCGA.\w\w.\w{4}.1\d")
+    if len(normal := written[found & is_normal & (names.str.len() == _PATIENT_LENGTH)]):
+        warn(
+            InputWarning,
+            f"{listing(normal, 4)} are normal tissue, but take their patients' rows of the sample sheet, which may "
+            "describe tumours. Give them rows of their own, by their barcodes.",
+        )
     if not found.all():
         warn(InputWarning, f"{(~found).sum()} samples are not in the sample sheet: {listing(written[~found])}.")
     if extra := [name for name in spelt.unique() if name and name not in names]:
@@ -109,6 +99,58 @@ def join_sample_sheet(obs: pd.DataFrame, files: list[str], sheet: pd.DataFrame, 
     return pd.concat([obs.drop(columns=sheet.columns, errors="ignore"), sheet], axis=1)
 
 
+def _best_join(
+    namings: list[pd.Index], ids: dict[str, pd.Index], sample_key: str | None
+) -> tuple[str, pd.Index, pd.Index, pd.Index]:
+    """Return the column that names most samples, their names, and the names and its ids spelt alike."""
+    numbers = {key for key in ids if share(_SMALL_NUMBER, ids[key]) > 0.5}
+    # Any grade or row number fits R's X1, and a patient's id would give one of their samples the row of another.
+    guessable = [key for key in ids if share(_SAMPLE_BARCODE, ids[key]) > 0.5]
+    guessable = guessable or [key for key in ids if key not in numbers or _is_id(key) or key == sample_key]
+    ways = []
+    for key, written in product(ids, namings):
+        is_row_names = key in {"index", "column_1"} and key not in numbers
+        is_titled = plain(key) in SAMPLE_COLUMNS | {"id"} or is_row_names
+        for liberty, (names, spelt) in enumerate(_spellings(written, ids[key])):
+            n_found = len(set(names) & set(spelt))
+            ways.append(((n_found, -liberty, is_titled), (key, written, names, spelt)))
+            if key not in guessable:
+                break
+    best = max(score for score, _ in ways)
+    tied = [way for score, way in ways if score == best]
+    pairings = {tuple(map({name: i for i, name in enumerate(names)}.get, spelt)): key for key, _, names, spelt in tied}
+    if len(rivals := dict.fromkeys(pairings.values())) > 1:
+        raise ValueError(
+            f"The sample sheet's columns {listing(rivals)} fit the samples equally well, but give them different rows. "
+            "Name the column of ids with `sample_key=`."
+        )
+    return tied[0]
+
+
+def _spellings(*sides: pd.Index) -> Iterator[Sequence[pd.Index]]:
+    """Yield the samples' names and the sheet's ids as written, then as R spells them, then by their accessions."""
+    yield sides
+    as_in_r = [side.str.replace(r"^X(?=\d)", "", regex=True).str.replace(r"[\W_]", "-", regex=True) for side in sides]
+    yield as_in_r
+    names, ids = (side.str.replace(r"^(GSM\d+|[SED]R[RX]\d+)-.*", r"\1", regex=True) for side in as_in_r)
+    ids = _cut_barcodes(ids, set(names))
+    yield _cut_barcodes(names, set(ids)), ids
+
+
+def _cut_barcodes(names: pd.Index, known: set[str]) -> pd.Index:
+    """Cut each TCGA barcode to the longest known one that starts it."""
+
+    def cut(barcode: re.Match[str]) -> str:
+        starts = (barcode[0][:length] for length in range(len(barcode[0]), _PATIENT_LENGTH - 1, -1))
+        return next((start for start in starts if start in known), barcode[0])
+
+    return names.str.replace(r"^TCGA-.*", cut, regex=True)
+
+
+def _is_id(title: str) -> bool:
+    return plain(title) in SAMPLE_COLUMNS or words(title).split()[-1:] == ["id"]
+
+
 def storable(obs: pd.DataFrame) -> pd.DataFrame:
     """Give the columns names and types that h5ad can hold: numbers where all cells are, and otherwise categories."""
     columns = {}
@@ -120,8 +162,7 @@ def storable(obs: pd.DataFrame) -> pd.DataFrame:
             columns[name] = column.array
             continue
         cells = [None if text in _ABSENT else text for text in map(_text, column)]
-        is_id = plain(name) in SAMPLE_COLUMNS or re.search(r"(^|[\W_])id$", name, re.IGNORECASE)
-        if not any(cells) or (not is_id and all(cell is None or _QUANTITY.fullmatch(cell) for cell in cells)):
+        if not any(cells) or (not _is_id(name) and all(cell is None or _QUANTITY.fullmatch(cell) for cell in cells)):
             columns[name] = pd.to_numeric([cell.replace(",", ".") if cell else float("nan") for cell in cells])
         else:
             columns[name] = pd.Categorical(cells)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import chain, compress
 from logging import DEBUG, INFO
 
@@ -11,10 +12,20 @@ import pandas as pd
 from uqt._messages import listing, logger, warn
 from uqt.exceptions import InputWarning
 from uqt.io._body import read_body
-from uqt.io._header import find_header
+from uqt.io._header import MOST_QUANTITIES, find_header
 from uqt.io._numbers import find_decimal_mark
 from uqt.io._text import find_separator, is_comment, split
-from uqt.io._vocabulary import GENE, GENE_COLUMNS, SAMPLE, SAMPLE_COLUMNS, SUMMARY_ROW, plain, share
+from uqt.io._vocabulary import (
+    ANNOTATION_COLUMNS,
+    GENE,
+    GENE_COLUMNS,
+    PART_OF_GENE,
+    SAMPLE,
+    SAMPLE_COLUMNS,
+    SUMMARY_ROW,
+    plain,
+    share,
+)
 
 HEAD_LINES, HEAD_CHARACTERS = 100, 500_000
 
@@ -51,7 +62,8 @@ def read_table(
     names = [sample] if header.one_sample else [header.columns[i] for i in header.values]
     across = pd.DataFrame({title: [row[i] for i in header.values] for title, row in header.notes.items()}, index=names)
     table = Table(values.T, across, down, header.format, header.value, "genes_as_rows")
-    if header.format == "matrix" and len(names) == 1 and (long := _from_long(table)):
+    may_be_long = header.format not in {"GCT", "Firehose"} and len(names) <= MOST_QUANTITIES
+    if may_be_long and (len(names) == 1 or share(GENE, names) < 0.5) and (long := _from_long(table)):
         return long
     if header.format != "matrix" or header.one_sample:
         if orientation == "genes_as_columns":
@@ -69,20 +81,55 @@ def read_table(
 
 def _from_long(table: Table) -> Table | None:
     """Spread a table with a row for each sample and gene, if it is one."""
-    rows = table.genes.assign(**{table.genes.index.name: table.genes.index}).reset_index(drop=True)
-    gene = max(rows, key=lambda title: (plain(title) in GENE_COLUMNS, share(GENE, list(rows[title]))))
-    for sample in sorted(rows.columns.drop(gene), key=lambda title: plain(title) not in SAMPLE_COLUMNS):
-        n_genes, n_pairs = rows[gene].nunique(), len(rows[[gene, sample]].drop_duplicates())
-        is_grid = n_pairs >= max(0.6 * n_genes * rows[sample].nunique(), 1.5 * n_genes, 0.9 * len(rows))
-        if is_grid or plain(sample) in SAMPLE_COLUMNS:
-            samples, genes = (_described(rows, key) for key in (sample, gene))
-            row, names = samples.index.get_indexer(rows[sample]), [rows[gene], rows.groupby([gene, sample]).cumcount()]
-            column, repeats = pd.MultiIndex.from_arrays(names).factorize()
-            values = np.full((len(samples), len(repeats)), np.nan, table.values.dtype)
-            values[row, column] = table.values[0]
-            genes = genes.loc[repeats.get_level_values(0)].drop(columns=[sample, *samples], errors="ignore")
-            return replace(table, values=values, samples=samples, genes=genes, format="long table")
-    return None
+    first, several = table.genes.index.name, len(table.samples) > 1
+    if table.genes.index.is_unique and len(table.genes.columns) < 1 + several:
+        return None
+    rows = table.genes.drop(columns=first, errors="ignore").reset_index()
+
+    def likeness(title: str) -> tuple[float, ...]:
+        is_other = plain(title) in ANNOTATION_COLUMNS - {"id", "name"}
+        return plain(title) in GENE_COLUMNS, share(GENE, rows[title].array), several and title == first, not is_other
+
+    gene = max([*rows.columns[1:], first], key=likeness)
+    if several and rows[gene].nunique() > 2:  # the samples may be numbered
+        rows = rows.assign(**dict(zip(table.samples.index, table.values, strict=True)))
+    if not (key := _sample_columns(rows, gene, several)):
+        return None
+    if several:
+        raise ValueError(
+            f"It is a long table, with a row for each {gene!r} and {listing(key)}. Set `value=` to its column of "
+            f"expression: {listing(table.samples.index.drop(key, errors='ignore'))}. If the columns are samples, "
+            f"delete {listing(key)}."
+        )
+    rows[sample := "_".join(key)] = reduce(lambda left, right: left + "_" + right, (rows[title] for title in key))
+    samples, genes = _described(rows, sample), _described(rows, gene)
+    row, names = samples.index.get_indexer(rows[sample]), [rows[gene], rows.groupby([gene, sample]).cumcount()]
+    column, repeats = pd.MultiIndex.from_arrays(names).factorize()
+    values = np.full((len(samples), len(repeats)), np.nan, table.values.dtype)
+    values[row, column] = table.values[0]
+    genes = genes.loc[repeats.get_level_values(0)].drop(columns=[sample, *samples], errors="ignore")
+    return Table(values, samples, genes, table.format.replace("matrix", "long table"), table.value, table.orientation)
+
+
+def _sample_columns(rows: pd.DataFrame, gene: str, several: bool) -> list[str]:
+    """The fewest columns that tell each gene's rows apart, if they are titled as samples or span a grid."""
+    n_genes, key, n_told_apart = rows[gene].nunique(), list[str](), 0
+    repeats = len(rows) >= 1.5 * n_genes
+    titled = [title for title in rows if plain(title) in SAMPLE_COLUMNS and (repeats or not several)]
+    others = [title for title in rows if repeats and n_genes > 1 and not PART_OF_GENE.search(title)]
+    few = [title for title in others if 1 < rows[title].nunique() <= len(rows) / (0.6 * n_genes)]
+    while n_told_apart < len(rows):
+        scores = {}
+        for title in [title for title in dict.fromkeys(titled + few) if title not in (gene, *key)]:
+            n_samples, n_pairs = (rows.groupby([*key, title, *by], sort=False).ngroups for by in ([], [gene]))
+            is_titled = not key and title in titled and (n_pairs >= 2 * n_samples or not several)
+            if (is_titled or n_pairs >= 0.6 * n_genes * n_samples) and n_pairs >= n_told_apart + n_genes / 2:
+                scores[title] = (n_pairs, is_titled, "sample" in title.lower())
+        if not scores:
+            break
+        key.append(max(scores, key=scores.__getitem__))
+        n_told_apart = scores[key[-1]][0]
+    return key if n_told_apart >= max(0.9 * len(rows), 1.5 * n_genes) or set(key) & set(titled) else []
 
 
 def _described(rows: pd.DataFrame, key: str) -> pd.DataFrame:
