@@ -12,7 +12,7 @@ import uqt
 from synthetic import NAMES, QUICK, QUICK_PARAMS, blobs, cells, markers, predicted
 from uqt._features import matrix
 from uqt._features.counts import Counts
-from uqt.exceptions import GeneWarning
+from uqt.exceptions import GeneWarning, ScaleWarning
 
 WITH_NEW = ("B", "NK", "T", "new")
 
@@ -37,11 +37,26 @@ def scaled(adata, keep):
     return adata
 
 
-def with_antibodies(adata):
+def divided_by_spread(adata, keep=None):
+    if keep == "counts":
+        adata.layers[keep] = adata.X.copy()
+    logged(adata)
+    if keep == "raw":
+        adata.raw = adata.copy()
+    sc.pp.scale(adata, zero_center=False, max_value=10)
+    return adata
+
+
+def beside_zeros(adata):
+    adata.layers["counts"], adata.X = adata.X, sparse.csr_matrix(adata.shape, dtype=np.float32)
+    return adata
+
+
+def with_antibodies(adata, column="feature_types", gene="Gene Expression", antibody="Antibody Capture"):
     proteins = ad.AnnData(np.full((adata.n_obs, 20), 500, "f4"), obs=adata.obs, var=adata.var[:20])
     with pytest.warns(UserWarning, match="not unique"):
         both = ad.concat([adata, proteins], axis=1, merge="first")
-    both.var["feature_types"] = ["Gene Expression"] * 400 + ["Antibody Capture"] * 20
+    both.var[column] = [gene] * 400 + [antibody] * 20
     return both
 
 
@@ -64,6 +79,12 @@ def test_counts_to_labels(counts_model, expected, tmp_path):
         logged,
         lambda q: scaled(q, "raw"),
         lambda q: scaled(q, "counts"),
+        lambda q: divided_by_spread(q, "raw"),
+        lambda q: divided_by_spread(q, "counts"),
+        beside_zeros,
+        lambda q: with_antibodies(q, "feature_types-0"),
+        lambda q: with_antibodies(q, "assay", "RNA", "ADT"),
+        lambda q: ad.AnnData(q.X, obs=q.obs, var=q.var.assign(kind=["protein"] * 390 + ["RNA"] * 10)),
         lambda q: q[:, ::-1].copy(),
         lambda q: ad.AnnData(q.X, obs=q.obs, var=pd.DataFrame({"gene_short_name": q.var_names}).rename(index=str)),
         with_antibodies,
@@ -71,7 +92,10 @@ def test_counts_to_labels(counts_model, expected, tmp_path):
         stored_as(lambda x: x.toarray().astype(np.int32)),
         stored_as(lambda x: da.from_array(x, (70, 400), asarray=False)),
     ],
-    ids=["logged", "raw", "layer", "reversed", "name column", "antibodies", "csc", "dense", "dask"],
+    ids=[
+        *("logged", "raw", "layer", "uncentred and raw", "uncentred and layer", "empty X", "joined types", "assay"),
+        *("biotypes", "reversed", "name column", "antibodies", "csc", "dense", "dask"),
+    ],
 )
 def test_the_form_of_the_counts_changes_nothing(counts_model, expected, change):
     query = change(cells(300, seed=1))
@@ -96,6 +120,75 @@ def test_a_dask_block_is_loaded_a_few_times(counts_model, adapt):
     query.X = blocks.map_blocks(lambda x, block_id: loads.append(block_id) or x, meta=blocks._meta)
     uqt.tl.predict(query, counts_model, adapt=adapt)
     assert pd.Series(loads).value_counts().max() <= 5
+
+
+@pytest.mark.parametrize("change", [beside_zeros, lambda adata: divided_by_spread(adata, "counts")])
+def test_a_reference_is_read_from_its_counts(change):
+    assert uqt.tl.fit(change(cells(300)), method="wknn").origin["layer"] == "counts"
+
+
+def test_genes_divided_by_their_spreads_are_pointed_out(counts_model, expected):
+    query = divided_by_spread(cells(300, seed=1))
+    query.layers["kept"] = cells(300, seed=1).X
+    with pytest.warns(ScaleWarning, match="divided by their spreads.*with layer"):
+        predicted(query, counts_model)
+    np.testing.assert_array_equal(
+        predicted(query, counts_model, layer="kept").obsm["uqt_proba"], expected.obsm["uqt_proba"]
+    )
+
+
+def test_raw_is_named_where_it_has_the_genes_that_were_cut(counts_model, expected, caplog):
+    query = cells(300, seed=1)
+    query.raw = query.copy()
+    with pytest.raises(ValueError, match="use_rep='raw'"):
+        predicted(query[:, 380:], counts_model)
+    with pytest.warns(GeneWarning):
+        predicted(query[:, ::2], counts_model)
+    assert "pass use_rep='raw'" in caplog.text
+    from_raw = predicted(query[:, 380:], counts_model, use_rep="raw")
+    np.testing.assert_array_equal(from_raw.obsm["uqt_proba"], expected.obsm["uqt_proba"])
+
+
+def test_genes_filled_with_zeros_are_pointed_out(counts_model):
+    query = cells(300, seed=1)[:, np.arange(400) % 4 > 0]
+    query = ad.concat([cells(30), query], join="outer")[30:].copy()
+    with pytest.warns(GeneWarning, match=r"filled with zeros.*filter_genes\(query, min_cells=1\)"):
+        predicted(query, counts_model)
+    sc.pp.filter_genes(query, min_cells=1)
+    with pytest.warns(GeneWarning, match="estimated from the others"):
+        assert uqt.tl.evaluate(predicted(query, counts_model))["accepted"].item() > 0.85
+
+
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.MappingWarning")
+@pytest.mark.parametrize("query", [cells(300, seed=1)[::3], cells(60, depth=0.03, seed=1), cells(6, seed=1)])
+def test_sorted_shallow_or_few_cells_have_no_such_gaps(counts_model, query):
+    predicted(query, counts_model)
+
+
+def with_own_pca(adata):
+    sc.pp.pca(logged(adata), 5)
+    adata.obsm["X_harmony"] = adata.obsm["X_pca"].copy()
+    return adata
+
+
+def under_ids(adata):
+    adata.var_names = [f"ENSG{i:011}" for i in range(adata.n_vars)]
+    return adata
+
+
+@pytest.mark.parametrize("use_rep", ["X_pca", "X_harmony"])
+@pytest.mark.parametrize("rename", [lambda adata: adata, under_ids])
+def test_another_pca_is_refused_under_any_name(use_rep, rename, caplog):
+    joint = with_own_pca(ad.concat([cells(300), cells(150, seed=1)]))
+    model = uqt.tl.fit(joint[:300].copy(), use_rep=use_rep, method="wknn")
+    with pytest.raises(ValueError, match=r"another PCA.*delete the query's own from varm"):
+        predicted(rename(with_own_pca(cells(150, seed=1))), model)
+    query = rename(joint[300:].copy())
+    assert uqt.tl.evaluate(predicted(query, model))["accuracy"].item() > 0.95
+    assert "could not be checked" not in caplog.text
+    del query.varm["PCs"]
+    assert uqt.tl.evaluate(predicted(query, model))["accuracy"].item() > 0.95
+    assert "could not be checked" in caplog.text
 
 
 def test_the_counts_are_left_as_they_were(counts_model):
@@ -188,6 +281,20 @@ def test_genes_settle_what_an_embedding_leaves_open_but_do_not_overturn_it(two_v
     assert set(predicted(query, two_views).obs["uqt_label"]) == {"B"}
     query.obsm["X_emb"][:] = hidden_by_the_embedding(120, WITH_NEW[:3], 1).obsm["X_emb"][1::3]
     assert (predicted(query, two_views).obs["uqt_status"] == "confident").mean() < 0.2
+
+
+@pytest.mark.filterwarnings("ignore::uqt.exceptions.GeneWarning")
+@pytest.mark.parametrize("genes", [None, False])
+def test_genes_that_a_taught_type_lacked_do_not_count_against_it(two_views, genes, tmp_path):
+    query = hidden_by_the_embedding(800, WITH_NEW, 1)
+    query.obsm["X_emb"][3::4] += 6 * (np.eye(6)[3] - np.eye(6)[0])
+    uqt.tl.update(query[:240, ::2].copy(), two_views, "cell_type", genes=genes).save(tmp_path / "half.uqt")
+    again = uqt.tl.update(query[240:480].copy(), tmp_path / "half.uqt", "cell_type")
+    for model in (tmp_path / "half.uqt", again):
+        result = predicted(query, model, adapt=True)
+        assert (result.obs["uqt_status"][3::4] == "confident").mean() > 0.8
+        assert uqt.tl.novel_populations(result).empty
+    assert set(uqt.tl.explain(result, again).query("group == 'new'")["gene"]) < markers(3)
 
 
 def test_profiles_read_a_bounded_sample(monkeypatch):

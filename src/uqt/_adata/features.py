@@ -1,6 +1,6 @@
 """Finding the matrices of features and of genes in an AnnData."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,9 +14,11 @@ from uqt._adata.columns import check_anndata, first_present, in_memory
 from uqt._adata.gene_names import read_gene_names
 from uqt._adata.provenance import is_bulk, mapped_key, mapped_keys
 from uqt._features import FEATURES, scales
+from uqt._features.gene_names import match_genes
 from uqt._features.matrix import Matrix, place_name
 from uqt._features.profiles import GeneView, Profiles
-from uqt._messages import listing, logger
+from uqt._messages import listing, logger, warn
+from uqt.exceptions import ScaleWarning
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -69,7 +71,7 @@ def find_reference_features(
     if asked == "embedding" or use_rep in adata.obsm:
         matrix = find_features(adata, use_rep, layer)
     else:
-        matrix = _unscaled(adata, use_rep, layer)
+        matrix = _unscaled(adata, use_rep, layer, _is_unscaled)
     if matrix.genes is None and asked in ("counts", "expression"):
         raise ValueError(
             f"features={asked!r} needs gene names, and the columns of {matrix.place} have none. "
@@ -77,7 +79,8 @@ def find_reference_features(
         )
     if matrix.genes is None or asked is not None:
         return matrix, asked or "embedding"
-    kind = "counts" if not is_bulk(adata) and scales.are_single_cells(matrix.gene_examples()) else "expression"
+    # read_bulk takes any table for tissue, and most are.
+    kind = "counts" if scales.are_single_cells(matrix.gene_examples(), beyond_doubt=is_bulk(adata)) else "expression"
     logger.info("Treating %s as features=%r: %s.", matrix.place, kind, FEATURES[kind].description)
     return matrix, kind
 
@@ -100,7 +103,7 @@ def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, 
             use_rep = "X" if adata.raw is None else "raw"
     if origin["features"] == "embedding" or origin.get("scaled") or use_rep in adata.obsm:
         return find_features(adata, use_rep, layer, preferred=origin["use_rep"])
-    return _unscaled(adata, use_rep, layer)
+    return _unscaled(adata, use_rep, layer, _holds_expression if origin["features"] == "counts" else _is_uncentred)
 
 
 def _fits_mapping(adata: AnnData, origin: Mapping[str, Any]) -> bool:
@@ -110,7 +113,9 @@ def _fits_mapping(adata: AnnData, origin: Mapping[str, Any]) -> bool:
 
 def read_query(adata: AnnData, model: "Annotator", use_rep: str | None, layer: str | None, genes: Genes) -> Matrix:
     """Resolve a query's features and its gene view for a model."""
-    return with_query_genes(adata, find_query_features(adata, use_rep, layer, model.origin), model.profiles, genes)
+    matrix = find_query_features(adata, use_rep, layer, model.origin)
+    _point_to_raw(adata, matrix, model)
+    return with_query_genes(adata, matrix, model.profiles, genes, warn_of_gaps=True)
 
 
 def with_reference_genes(adata: AnnData, features: Matrix, kind: str, genes: Genes) -> Matrix:
@@ -123,7 +128,9 @@ def with_reference_genes(adata: AnnData, features: Matrix, kind: str, genes: Gen
     return replace(features, gene_view=view)
 
 
-def with_query_genes(adata: AnnData, features: Matrix, profiles: Profiles | None, genes: Genes) -> Matrix:
+def with_query_genes(
+    adata: AnnData, features: Matrix, profiles: Profiles | None, genes: Genes, warn_of_gaps: bool = False
+) -> Matrix:
     """Add the gene view that is held against the model's profiles, or say why there is none."""
     if profiles is None and genes not in (None, False):
         raise ValueError(
@@ -140,6 +147,8 @@ def with_query_genes(adata: AnnData, features: Matrix, profiles: Profiles | None
             "(uqt.pp.add_gene_names helps where the namings differ)"
         )
     else:
+        if warn_of_gaps:
+            matched.warn_of_gaps(view)
         return replace(features, gene_view=view)
     if genes is not None:
         raise ValueError(f"The query {lack}. Pass genes=False to do without them.")
@@ -190,20 +199,61 @@ def _gene_sources(adata: AnnData) -> Iterator[Matrix]:
                 yield matrix
 
 
-def _unscaled(adata: AnnData, use_rep: str | None, layer: str | None) -> Matrix:
-    """The matrix asked for. In place of an `X` that is scaled or absent, the genes as they were before, if kept."""
-    if layer is not None or use_rep not in (None, "X"):
-        return find_features(adata, use_rep, layer)
-    for matrix in _gene_sources(adata):
-        if not scales.is_scaled(matrix):
-            if matrix.place != "X":
-                logger.info("X holds no unscaled genes, so they are taken from %s.", matrix.place)
-            return matrix
-    return find_features(adata, "X", None)
+def _unscaled(
+    adata: AnnData, use_rep: str | None, layer: str | None, is_usable: Callable[[np.ndarray], bool]
+) -> Matrix:
+    """The matrix asked for. In place of an `X` that is scaled, empty or absent, the genes as they were, if kept."""
+    if layer is None and use_rep in (None, "X"):
+        for matrix in _gene_sources(adata):
+            if is_usable(matrix.gene_examples()):
+                if matrix.place != "X":
+                    logger.info("X holds no unscaled genes, so they are taken from %s.", matrix.place)
+                return matrix
+        if layers := _layers(adata):
+            logger.info("X holds no unscaled genes. If one of the layers %s does, pass it as layer.", listing(layers))
+    matrix = find_features(adata, use_rep or "X", layer)
+    if (
+        matrix.genes is not None
+        and scales.is_divided_by_spread(examples := matrix.gene_examples())
+        and not is_usable(examples)
+    ):
+        warn(
+            ScaleWarning,
+            f"The genes in {matrix.place} seem to be divided by their spreads, as by scanpy.pp.scale, and are read as "
+            "if they were not, so labels may be wrong. Pass counts or log-normalised values, as X or with layer.",
+        )
+    return matrix
 
 
 def _holds_expression(examples: np.ndarray) -> bool:
-    return bool(examples.min(initial=0) >= 0 and examples.any())
+    return bool(examples.min(initial=0) >= 0 and examples.any() and not scales.is_divided_by_spread(examples))
+
+
+def _is_uncentred(examples: np.ndarray) -> bool:
+    return bool(examples.any() and not scales.is_centred(examples))
+
+
+def _is_unscaled(examples: np.ndarray) -> bool:
+    return _is_uncentred(examples) and not scales.is_divided_by_spread(examples)
+
+
+def _point_to_raw(adata: AnnData, matrix: Matrix, model: "Annotator") -> None:
+    """Name `raw` where it has genes of the model that the matrix was cut from."""
+    wanted = getattr(model.features, "genes", None)
+    if not wanted or matrix.genes is None or adata.raw is None or adata.raw.n_vars <= matrix.shape[1]:
+        return
+    n_here, n_in_raw = (
+        np.count_nonzero(match_genes(wanted, offered).sum(1))
+        for offered in (matrix.genes, read_gene_names(adata.raw.var) or matrix.genes)
+    )
+    if n_in_raw <= n_here:
+        return
+    advice = f"raw.X has {n_in_raw} of the reference's genes, and {matrix.place} only {n_here}: pass use_rep='raw'."
+    try:
+        model.features.transform_for(matrix)
+    except ValueError as error:
+        raise ValueError(f"{advice} {error}") from None
+    logger.info(advice)
 
 
 def _usual_embedding(adata: AnnData, or_genes: bool) -> str | None:
@@ -265,7 +315,8 @@ def _checked(adata: AnnData, values: Any, use_rep: str, layer: str | None = None
 
 def _loadings(adata: AnnData, use_rep: str) -> pd.DataFrame | None:
     """The first principal components behind an embedding, where scanpy has kept them."""
-    key = use_rep if use_rep in adata.varm else "PCs" if use_rep.lower() in ("x_pca", "pca", "x_pca_harmony") else None
+    is_from_pca = use_rep.lower() in ("x_pca", "pca") or "harmony" in use_rep.lower()
+    key = use_rep if use_rep in adata.varm else "PCs" if is_from_pca else None
     if key not in adata.varm:
         return None
     loadings = pd.DataFrame(np.asarray(adata.varm[key])[:, :_COMPARED_COMPONENTS], adata.var_names.astype(str))

@@ -5,10 +5,11 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy.spatial.distance import cdist
 
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import MAX_FEATURES, Preprocessor, Transform
-from uqt._messages import listing
+from uqt._messages import listing, logger
 from uqt._part import learnt
 from uqt._uncertainty.geometry import centre_and_scale
 
@@ -82,16 +83,32 @@ class Embedding(Preprocessor):
         return _Clip(self.low, self.high)
 
     def _check_loadings(self, matrix: Matrix) -> None:
-        if matrix.loadings is None or not self.loading_genes:
+        if not self.loading_genes:
             return
-        theirs = matrix.loadings.reindex(self.loading_genes).to_numpy(float)[:, : self.loadings.shape[1]]
-        shared = np.isfinite(theirs).all(1)
-        if not np.allclose(theirs[shared], self.loadings[shared, : theirs.shape[1]], atol=1e-3):
+        same = None if matrix.loadings is None else self._has_same_loadings(matrix.loadings)
+        if same is None:
+            logger.info(
+                "The query has no loadings in varm to compare, so %s could not be checked. It must come from the "
+                "reference's PCA, not from one of its own.",
+                matrix.place,
+            )
+        elif not same:
             raise ValueError(
                 f"{matrix.place} comes from another PCA than the reference's: the loadings in varm differ, so its "
                 "dimensions mean something else. Fit with use_rep='X' to work from the genes, or compute one PCA of "
-                "both. If the query was since projected onto the reference's components, delete its own from varm."
+                "both. If it does come from the reference's components, delete the query's own from varm."
             )
+
+    def _has_same_loadings(self, loadings: pd.DataFrame) -> bool | None:
+        """None if the query has too few of them to tell."""
+        loadings = loadings.iloc[:, : self.loadings.shape[1]]
+        ours, theirs = self.loadings[:, : loadings.shape[1]], loadings.reindex(self.loading_genes).to_numpy(float)
+        if (shared := np.isfinite(theirs).all(1)).any():
+            return np.allclose(theirs[shared], ours[shared], atol=1e-3)
+        # Under any other naming, the genes of the same PCA have the same numbers.
+        if cdist(ours, loadings).min(initial=np.inf) < 1e-5:
+            return True
+        return False if np.square(loadings.iloc[:, 0]).sum() > 0.5 else None  # a whole component sums to 1
 
 
 def _names(matrix: Matrix) -> list[str]:

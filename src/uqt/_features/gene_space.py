@@ -151,6 +151,11 @@ class GeneReader:
             np.expm1(x.data, out=x.data, where=_of_its_values(logged, x))
         return x if self._merge is None else x @ self._merge
 
+    def detected_in_examples(self, matrix: Matrix) -> sparse.csr_array:
+        """The matrix's examples x present genes: whether each has a count."""
+        x = _as_sparse(matrix.examples(self._columns))
+        return (x if self._merge is None else x @ self._merge) > 0
+
     def _refuse(self, x: sparse.csr_array, matrix: Matrix, positions: np.ndarray) -> NoReturn:
         if (missing := _of_each_cell(np.logical_or, ~np.isfinite(x.data), x)).any():
             matrix.refuse(positions[missing.argmax()], lambda earlier: self.counts(matrix, earlier))

@@ -10,7 +10,9 @@ from scipy.special import softmax
 
 from uqt._features.gene_space import GeneReader, GeneSpace, has_counts, product, type_moments
 from uqt._features.matrix import Matrix
+from uqt._messages import listing, warn
 from uqt._part import learnt
+from uqt.exceptions import GeneWarning
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,8 +42,17 @@ class Profiles(GeneSpace):
     #: speak against it as novelty.
     vote_share: float = 0.3
     vote_floor: float = 0.002
+    #: A gene is common if every type of `least_per_type` cells has this mean.
+    common_level: float = 0.1
+    #: A query has gaps if this share of the common genes, and so many, are in none of its cells,
+    gap_share: float = 0.05
+    least_gaps: int = 5
+    #: and far fewer are in up to so many.
+    near_miss_cells: int = 3
+    least_cells_for_gaps: int = 40
 
-    mean: np.ndarray = learnt()  # types x genes, as is the spread
+    #: Types x genes, as is the spread. NaN where a type was learnt from cells without that gene.
+    mean: np.ndarray = learnt()
     spread: np.ndarray = learnt()
     n: np.ndarray = learnt()
     overall: np.ndarray = learnt()  # each gene's mean over all cells
@@ -84,15 +95,20 @@ class Profiles(GeneSpace):
         mean, variance = np.tile(self.overall, (n_types, 1)), np.tile(pooled, (n_types, 1))
         n, weight = np.zeros(n_types, self.n.dtype), self.weight.copy()
         mean[moved], variance[moved], n[moved] = self.mean, np.square(self.spread.astype(np.float32)), self.n
+        measured = ~np.isnan(mean) & (n > 0)[:, None]
+        mean = np.where(measured, mean, self.overall)
         if x is not None and present is not None:
             added = type_moments(x, y, n_types)
-            mean[:, present] += (added.n / (n + added.n).clip(1))[:, None] * (added.mean - mean[:, present])
-            share = added.n / (np.maximum(n, self.prior_cells) + added.n)
-            variance[:, present] += share[:, None] * (added.variance - variance[:, present])
+            n_old, n_added = n[:, None] * measured[:, present], added.n[:, None]
+            mean[:, present] += n_added / (n_old + n_added).clip(1) * (added.mean - mean[:, present])
+            share = n_added / (np.maximum(n_old, self.prior_cells) + n_added)
+            variance[:, present] += share * (added.variance - variance[:, present])
             scale = np.sqrt(pooled[present]) + self.spread_floor * self.typical_spread
-            differences = added.differences(self.overall[present], scale, 2 * self.standard_errors)[n == 0]
-            weight[present] = np.maximum(weight[present], np.abs(differences).max(0, initial=0) / scale)
+            differences = added.differences(self.overall[present], scale, 2 * self.standard_errors) * (n_old == 0)
+            weight[present] = np.maximum(weight[present], np.abs(differences).max(0) / scale)
+            measured[:, present] |= n_added > 0
             n = n + added.n
+        mean[~measured] = np.nan
         return replace(
             self, mean=mean.astype(np.float16), spread=np.sqrt(variance).astype(np.float16), n=n, weight=weight
         )
@@ -133,6 +149,12 @@ class GeneEvidence:
         self.overall, self.weight = profiles.overall[present], profiles.weight[present]
         #: The share of the types' differences that these genes show.
         self.completeness = float(np.square(self.weight).sum() / max(np.square(profiles.weight).sum(), 1e-30))
+        #: The types that were learnt without some of these genes, and which genes each has. Only those count for it.
+        self.incomplete = np.flatnonzero(np.isnan(self.mean.sum(1)))
+        self.measured = ~np.isnan(self.mean[self.incomplete])
+        self.mean[self.incomplete] = np.where(self.measured, self.mean[self.incomplete], self.overall)
+        self._has_profile, evidence = profiles.n > 0, np.square(self.weight)
+        self._has_profile[self.incomplete] &= self.measured @ evidence >= profiles.least_evidence * evidence.sum()
 
     def misfits(self, x: sparse.csr_array, label: np.ndarray) -> np.ndarray:
         """For each cell, its angle to its type on marker genes, and how much of it is in the type's quiet genes.
@@ -142,9 +164,10 @@ class GeneEvidence:
         shifted = x.indices + np.repeat(label.astype(x.indices.dtype) * x.shape[1], np.diff(x.indptr))
         by_type = sparse.csr_array((x.data, shifted, x.indptr), (x.shape[0], self.mean.size))
         along, surprise, total = product(by_type, self._table).T
-        angle = 1 + self.profiles.angle_floor - along / self._lengths(x)
+        lengths = np.broadcast_to(self._lengths(x), (len(label), len(self.mean)))[np.arange(len(label)), label]
+        angle = 1 + self.profiles.angle_floor - along / lengths
         misfits = np.column_stack([np.log(angle.clip(1e-9)), surprise / total.clip(1e-9)])
-        return np.where(((total > 0) & (self.profiles.n[label] > 0))[:, None], misfits, np.nan)
+        return np.where(((total > 0) & self._has_profile[label])[:, None], misfits, np.nan)
 
     def novelty(self, novelty: np.ndarray, x: sparse.csr_array, label: np.ndarray) -> np.ndarray:
         """Raise the novelty of cells whose genes contradict their label, and lower that of the others."""
@@ -155,7 +178,7 @@ class GeneEvidence:
 
     def cosines(self, x: sparse.csr_array) -> np.ndarray:
         """Cells x types, on marker genes."""
-        return product(x, self._directions) / self._lengths(x)[:, None]
+        return product(x, self._directions) / self._lengths(x)
 
     def vote(self, proba: np.ndarray, x: sparse.csr_array) -> np.ndarray:
         """Weigh an embedding's probabilities by what the genes say."""
@@ -170,26 +193,37 @@ class GeneEvidence:
 
     def _votes(self, x: sparse.csr_array) -> np.ndarray:
         votes = softmax(self.profiles.sharpness * self.cosines(x), 1) + self.profiles.vote_floor
-        votes[:, self.profiles.n == 0] = votes.max(1, keepdims=True)  # nothing speaks against a type without a profile
+        votes[:, ~self._has_profile] = votes.max(1, keepdims=True)  # nothing speaks against a type without a profile
         return votes**self.profiles.vote_share
 
     def _lengths(self, x: sparse.csr_array) -> np.ndarray:
+        """Cells x types, or one column if all types have the same genes."""
         squares = sparse.csr_array((np.square(x.data), x.indices, x.indptr), x.shape)
-        return np.sqrt(squares @ np.square(self.weight)).clip(1e-9)
+        sums = (squares @ np.square(self.weight))[:, None]
+        if len(self.incomplete):
+            sums = np.repeat(sums, len(self.mean), 1)
+            sums[:, self.incomplete] = squares @ (self.measured * np.square(self.weight)).T
+        return np.sqrt(sums).clip(1e-9)
+
+    def _only_measured(self, values: np.ndarray) -> np.ndarray:
+        """Set types x genes to zero where a gene was not measured, in place."""
+        values[self.incomplete] *= self.measured
+        return values
 
     @cached_property
     def _directions(self) -> np.ndarray:
         """Genes x types."""
-        weighed = self.mean * self.weight
+        weighed = self._only_measured(self.mean * self.weight)
         return np.ascontiguousarray((weighed * self.weight / np.linalg.norm(weighed, axis=1)[:, None].clip(1e-9)).T)
 
     @cached_property
     def _table(self) -> np.ndarray:
         """For each type and gene, what a unit of expression adds to the three sums of `misfits`."""
         floor = self.profiles.quiet_level + self.profiles.quiet_cells / self.profiles.n[:, None].clip(1)
-        surprise = -np.log(self.mean + floor)
-        surprise -= (surprise * self.mean).sum(1, keepdims=True) / self.mean.sum(1, keepdims=True).clip(1e-9)
-        return np.stack([self._directions.T, surprise, np.ones_like(surprise)], -1, dtype=np.float32).reshape(-1, 3)
+        surprise, mean = -np.log(self.mean + floor), self._only_measured(np.copy(self.mean))
+        surprise -= (surprise * mean).sum(1, keepdims=True) / mean.sum(1, keepdims=True).clip(1e-9)
+        sums = [self._directions.T, self._only_measured(surprise), self._only_measured(np.ones_like(mean))]
+        return np.stack(sums, -1, dtype=np.float32).reshape(-1, 3)
 
 
 class GeneView(GeneEvidence):
@@ -198,3 +232,23 @@ class GeneView(GeneEvidence):
     def __init__(self, profiles: Profiles, matrix: Matrix) -> None:
         self.read = GeneReader(profiles, matrix, strict=False)
         super().__init__(profiles, self.read.present)
+
+    def warn_of_gaps(self, matrix: Matrix) -> None:
+        """Point out genes that seem to have been filled with zeros, by the matrix's examples."""
+        profiles, detected = self.profiles, self.read.detected_in_examples(matrix)
+        types = (profiles.n >= profiles.least_per_type)[:, None]
+        if detected.shape[0] < profiles.least_cells_for_gaps or not types.any():
+            return
+        common = self.mean.min(0, where=types, initial=np.inf) >= profiles.common_level
+        n_cells = detected.sum(0)
+        gaps, others = common & (n_cells == 0), n_cells[common & (n_cells > 0)]
+        # Zeros that come from low depth or from biology have as many near misses beside them.
+        stand_apart = len(others) and (others <= profiles.near_miss_cells).sum() < gaps.sum() / 2
+        if stand_apart and gaps.sum() >= max(profiles.least_gaps, profiles.gap_share * common.sum()):
+            warn(
+                GeneWarning,
+                f"{gaps.sum()} of the {common.sum()} genes that are common in every reference type have no count in "
+                f"{detected.shape[0]} sampled query cells ({listing(self.names[gaps], 5)}). Genes that were not "
+                "measured but filled with zeros, as by anndata.concat(join='outer'), make cells look novel. Join with "
+                "join='inner', or drop them with scanpy.pp.filter_genes(query, min_cells=1).",
+            )

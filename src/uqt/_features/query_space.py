@@ -67,8 +67,20 @@ class Pooling:
         excess = variance / (np.bincount(label, minlength=len(genes.mean)) @ np.square(genes.spread + floor))
         used = np.union1d(*(np.argsort(-score, kind="stable")[: self.n_genes] for score in (excess, genes.weight)))
         cells, expected, spread = x[:, used].toarray(), genes.mean[:, used], genes.spread[:, used] + floor
+        # Where the model never saw a type's gene, the cells of that label are all that they can be held against.
+        unmeasured = [
+            (each, ~measured[used])
+            for each, measured in zip(genes.incomplete, genes.measured, strict=True)
+            if each in label
+        ]
+        for each, columns in unmeasured:
+            own = cells[np.ix_(label == each, columns)]
+            expected[each, columns] = own.mean(0)
+            spread[each, columns] = np.maximum(spread[each, columns], own.std(0) + floor)
         shifts = self.shifts(cells - expected[label], label, batch, n_batches)
         cells -= shifts[batch]
+        for each, columns in unmeasured:
+            expected[each, columns] = cells[np.ix_(label == each, columns)].mean(0)
 
         scale = cells.std(0)
         scale += genes.profiles.spread_floor * np.median(scale) + 1e-6

@@ -10,6 +10,7 @@ WORDS = {COUNTS: "counts", LINEAR: "normalised counts or TPM", LOG: "log values"
 
 LARGEST_LOG = 35.0  # 2 ** 35 reads of one gene
 _NEWTON_STEPS = 12
+_JUDGED_GENES = 2000
 
 
 def sample_scales(x: np.ndarray, small_values_are_linear: bool = False, largest_log: float = LARGEST_LOG) -> np.ndarray:
@@ -32,8 +33,25 @@ def reference_scale(x: np.ndarray) -> str:
 
 def is_scaled(matrix: Matrix) -> bool:
     """Whether a matrix's genes were centred."""
-    x = matrix.gene_examples()
+    return is_centred(matrix.gene_examples())
+
+
+def is_centred(x: np.ndarray) -> bool:
+    """The same for a cohort's values."""
     return bool(x.min(initial=0) < 0 and reference_scale(x) == CENTRED)
+
+
+def is_divided_by_spread(x: np.ndarray) -> bool:
+    """Whether single cells' genes were scaled without centring: only then do rare genes vary as much as common ones."""
+    x = x[:, :: 1 + x.shape[1] // _JUDGED_GENES]
+    if x.min(initial=0) < 0 or (x == x.round()).all():
+        return False
+    detected = (x > 0).mean(0)
+    rare, common = x[:, (detected > 0.02) & (detected < 0.1)], x[:, (detected > 0.25) & (detected < 0.75)]
+    if min(rare.shape[1], common.shape[1]) < 10:
+        return False
+    spread, wide = np.quantile(common.std(0), [0.5, 0.9])
+    return bool(0.7 < spread < 1.3 and wide < 1.5 * spread and np.median(rare.std(0)) > 0.75 * spread)
 
 
 def as_logs(x: np.ndarray, scale: str, total: float | None = None) -> np.ndarray:
@@ -45,10 +63,12 @@ def as_logs(x: np.ndarray, scale: str, total: float | None = None) -> np.ndarray
     return np.log2(1 + x * (max(total or np.median(totals), x.shape[1]) / totals))
 
 
-def are_single_cells(x: np.ndarray) -> bool:
+def are_single_cells(x: np.ndarray, beyond_doubt: bool = False) -> bool:
     """Tissue shows most of its genes, or thousands, in every sample. Single cells show few in every cell."""
-    detected = (x > 0).mean(0)
-    return bool(x.min(initial=0) >= 0 and (detected > 0.95).sum() < min(0.6 * (detected > 0).sum(), 5000))
+    if beyond_doubt and len(x) < 100:
+        return False
+    detected, share = (x > 0).mean(0), 0.1 if beyond_doubt else 0.6
+    return bool(x.min(initial=0) >= 0 and (detected > 0.95).sum() < min(share * (detected > 0).sum(), 5000))
 
 
 def is_linear(scales: np.ndarray | str) -> np.ndarray:
