@@ -82,4 +82,5 @@ def test_stored_results_keep_their_genes(name, tmp_path):
 def test_a_model_of_format_1_can_be_updated_and_calibrated():
     query = blobs(400, names=(*NAMES, "new"), seed=1)
     model = uqt.tl.update(query, FOLDERS[0] / "robust_ensemble.uqt", "cell_type")
-    assert uqt.tl.calibrate(query, model, "cell_type").class_report()["recall"].min() > 0.95
+    others = blobs(400, names=(*NAMES, "new"), seed=2)
+    assert uqt.tl.calibrate(others, model, "cell_type").class_report()["recall"].min() > 0.95

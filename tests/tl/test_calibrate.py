@@ -4,6 +4,7 @@ import pytest
 
 import uqt
 from synthetic import NAMES, QUICK, blobs, predicted, snapshot
+from uqt.exceptions import CalibrationWarning
 
 
 def hard(n, seed):
@@ -53,7 +54,7 @@ def test_the_reference_in_a_joint_object_is_left_out(adapt, caplog):
     adata = blobs(1200)
     adata.obs["given"] = adata.obs["cell_type"].where(np.arange(1200) < 600)
     model = uqt.tl.fit(adata, "given", **QUICK)
-    with pytest.raises(ValueError, match=r"trained on 600 of the labelled cells.*uqt\.tl\.suggest"):
+    with pytest.warns(CalibrationWarning, match=r"trained on 600 of the labelled cells.*uqt\.tl\.suggest"):
         uqt.tl.calibrate(adata, model, "given")
     cells = uqt.tl.suggest(adata, 300, purpose="calibrate", labels_key="given")
     adata.obs.loc[cells, "given"] = adata.obs["cell_type"][cells]

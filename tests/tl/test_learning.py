@@ -1,7 +1,5 @@
 """Choosing cells to label, and teaching a saved model from them."""
 
-from dataclasses import replace
-
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -75,7 +73,7 @@ def test_cells_of_an_update_neither_calibrate_nor_score_its_model(query, model, 
         uqt.pp.concat([query[:500], query[500:]], index_unique="-").write_h5ad(tmp_path / "joined.h5ad")
     for adata in (query, ad.read_h5ad(tmp_path / "joined.h5ad")):
         assert uqt.tl.evaluate(adata)["n"].item() == 800
-        with pytest.raises(ValueError, match=r"trained on 200 of the labelled cells.*uqt\.tl\.suggest"):
+        with pytest.warns(CalibrationWarning, match=r"trained on 200 of the labelled cells.*uqt\.tl\.suggest"):
             uqt.tl.calibrate(adata, new, "given")
     with pytest.warns(CalibrationWarning, match="updated on 200 of the 200"):
         uqt.tl.proportions(query, "batch", labels_key="given")
@@ -119,9 +117,9 @@ def test_the_references_word_for_no_label_is_no_type():
     model = uqt.tl.fit(adata, "given", unlabeled="Unassigned", **QUICK)
     adata.obs["given"] = adata.obs["cell_type"].astype(object).where(np.arange(1200) >= 900, "Unassigned")
     alone = ad.AnnData(obs=adata.obs[["given"]], obsm={"X_emb": adata.obsm["X_emb"]})
-    for query, fitted in [(adata, model), (alone, replace(model, origin=model.origin | {"unlabeled": ["unassigned"]}))]:
-        assert uqt.tl.calibrate(query, fitted, "given").origin["n_calibration_rows"] == 300
-        new = uqt.tl.update(query, fitted, "given")
+    for query in (adata, alone):
+        assert uqt.tl.calibrate(query, model, "given").origin["n_calibration_rows"] == 300
+        new = uqt.tl.update(query, model, "given")
         assert (list(new.classes_), new.origin["n_update_cells"]) == (["B", "NA", "T"], 300)
 
 

@@ -14,8 +14,9 @@ from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, warn_unless
 from uqt._adata.provenance import learnt_in_updates
 from uqt._adata.trees import read_query_levels
 from uqt._load import as_annotator
-from uqt._messages import listing, logger, progress_bar
+from uqt._messages import listing, logger, progress_bar, warn
 from uqt._schema import REFERENCE
+from uqt.exceptions import CalibrationWarning
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -86,27 +87,28 @@ def calibrate(
     model = as_annotator(model)
     rates = model.rates.overridden(error_rate=error_rate, coverage=coverage, novelty_rate=novelty_rate)
     labels = list(read_query_levels(query, model, labels_key, unlabeled).values())[-1]
-    batches, trained = read_batches(query, batch_key)[0], learnt_in_updates(query, model.origin)
-    if (earlier := earlier_results(query, model, keep=False)) is not None:
-        batches, trained = np.where(earlier.in_reference, REFERENCE, batches), trained | earlier.in_reference
+    batches, earlier = read_batches(query, batch_key)[0], earlier_results(query, model, keep=False)
+    in_reference = np.zeros(query.n_obs, bool) if earlier is None else earlier.in_reference
+    y, trained = class_positions(labels, model.classes_), in_reference | learnt_in_updates(query, model.origin)
     n_trained = (trained & labels.notna()).sum()
-    labels[trained] = np.nan
-    y = class_positions(labels, model.classes_)
-    if (n_usable := (y >= 0).sum()) < _LEAST_CELLS and n_trained:
-        raise ValueError(
-            f"The model was trained on {n_trained} of the labelled cells, which leaves {n_usable} of its types; "
-            f"calibration needs {_LEAST_CELLS}, and a few hundred to be useful. Label other cells of the query, from "
-            "uqt.tl.suggest(..., purpose='calibrate', labels_key=...)."
+    if only_trained := n_trained > 0 and (y[~trained] >= 0).sum() < _LEAST_CELLS:
+        warn(
+            CalibrationWarning,
+            f"The model was trained on {n_trained} of the labelled cells, and too few others are left, so this "
+            "calibration guarantees nothing. Label other cells, from uqt.tl.suggest(..., purpose='calibrate').",
         )
-    if n_usable < _LEAST_CELLS:
+    else:
+        labels[trained], y[trained], batches = np.nan, -1, np.where(in_reference, REFERENCE, batches)
+    if (n_usable := (y >= 0).sum()) < _LEAST_CELLS:
         raise ValueError(
             f"Only {n_usable} cells have one of the model's classes as their label; calibration needs {_LEAST_CELLS}, "
             f"and a few hundred to be useful. The labels are {listing(labels.categories, 8)}, and the model's classes "
             f"{listing(model.classes_, 8)}. Label more cells, or rename the labels."
         )
-    if n_trained:
-        logger.warning("%d labelled cells are left out, because the model was trained on them.", n_trained)
-    warn_unless_random(query, labels.notna(), "the guarantee", model.origin)
+    if not only_trained:
+        warn_unless_random(query, labels.notna(), "the guarantee", model.origin)
+        if n_trained:
+            logger.warning("%d labelled cells are left out, because the model was trained on them.", n_trained)
     logger.info("Calibrating on %d labelled %ss.", n_usable, model.features.unit)
     if (unknown := labels.notna() & (y < 0)).any():
         logger.warning(

@@ -169,6 +169,8 @@ def fit(
     matrix = with_reference_genes(adata, matrix, kind, genes)
     origin = {"labels_key": labels_key, "use_rep": matrix.use_rep, "features": kind, "n_rows": len(labels)}
     origin |= {name: str(value) for name, value in [("layer", matrix.layer), ("description", description)] if value}
+    if own_words := [word for word in unlabeled_words(unlabeled) if word not in UNLABELED]:
+        origin["unlabeled"] = own_words
     if kind == "expression" and is_scaled(matrix):
         origin["scaled"] = True
         warn(
