@@ -174,7 +174,9 @@ def test_label_tree(capsys):
             "update query.h5ad -m model.uqt -o new.uqt --labels-file sheet.csv --labels type",
             "cells that the query lacks",
         ),
-        ("evaluate query.h5ad", "no results"),
+        ("suggest query.h5ad -o out.csv", "Give a model with -m"),
+        ("predict query.h5ad -m model.uqt -o out.csv --add-gene-names rat", "takes human, mouse or a table"),
+        ("evaluate query.h5ad", "no results under the key 'uqt'. Write them with `uqt predict"),
         ("evaluate sheet.csv", "not an .h5ad file"),
         ("info query.h5ad", "query.h5ad"),
         ("info absent.uqt", "absent.uqt"),
@@ -244,6 +246,32 @@ def test_cell_rangers_samples_to_labels_and_a_picture(counts_model, capsys):
     assert "A query needs the genes of single cells" in capsys.readouterr().out
 
 
+def test_geos_folder_of_prefixed_files(counts_model):
+    counts_model.save("counts.uqt")
+    Path("geo").mkdir()
+    for seed, names in [(1, {"the query"}), (2, {"GSM1_x", "GSM2_x"})]:
+        write_cell_ranger(cells(60, seed=seed), f"{seed}")
+        for file in Path(f"{seed}").iterdir():
+            file.rename(f"geo/GSM{seed}_x_{file.name}")
+        run("predict geo -m counts.uqt -o out.h5ad")
+        result = ad.read_h5ad("out.h5ad")
+        assert uqt.get.mapping(result)["n"].to_dict() == dict.fromkeys(names, 60)
+
+
+def test_a_table_of_single_cells_is_not_fitted_as_tissue():
+    (reference := cells(300)).to_df().T.to_csv("counts.csv")
+    reference.obs.to_csv("cells.csv")
+    run("fit counts.csv --metadata cells.csv --method wknn -o new.uqt")
+    assert uqt.load("new.uqt").origin["features"] == "counts"
+
+
+def test_a_species_in_any_letter_case(monkeypatch):
+    asked = []
+    monkeypatch.setattr(uqt.pp, "add_gene_names", lambda _, species: asked.append(species))
+    run("predict query.h5ad -m model.uqt -o out.csv --add-gene-names Human")
+    assert asked == ["human"]
+
+
 def test_gene_names_are_added_on_request(counts_model):
     counts_model.save("counts.uqt")
     query = cells(30, seed=1)
@@ -275,14 +303,14 @@ def test_suggest_then_update_or_calibrate(capsys):
     )
     assert uqt.load("sure.uqt").origin["n_calibration_rows"] == 200
     assert "suggested for learning" not in capsys.readouterr().err
-    run("calibrate query.h5ad -m new.uqt --labels-file learn.csv -o unsure.uqt")
+    run("calibrate query.h5ad -m model.uqt --labels-file learn.csv -o unsure.uqt")
     assert "suggested for learning" in capsys.readouterr().err
     with pytest.raises(SystemExit):
         run("suggest query.h5ad -m model.uqt -o learn.csv")
     assert "may hold labels" in capsys.readouterr().err
 
 
-def test_biopsies():
+def test_biopsies(capsys):
     (tumours, normals), biopsies = tissues(), in_liver(0.4)
     for name, adata in [("tumours", tumours), ("normals", normals), ("biopsies", biopsies)]:
         adata.to_df().T.to_csv(f"{name}.csv")
@@ -290,9 +318,19 @@ def test_biopsies():
     run(
         "fit tumours.csv --metadata sheet.csv --background normals.csv --background-key organ --method wknn -o bulk.uqt"
     )
+    assert "warning: " not in "".join(line for line in capsys.readouterr().err.splitlines() if "sheet" in line)
     run("predict biopsies.csv -m bulk.uqt --exclude LIHC -o out.csv --report page.html")
     assert set(pd.read_csv("out.csv")["uqt_host"]) == {"liver"}
     assert "<td>liver</td>" in Path("page.html").read_text("utf-8")
+
+
+def test_a_shared_sheets_samples_that_neither_side_has(capsys):
+    tumours, normals = tissues()
+    tumours[5:].to_df().T.to_csv("tumours.csv")
+    normals.to_df().T.to_csv("normals.csv")
+    pd.concat([tumours.obs, normals.obs]).to_csv("sheet.csv", index_label="sample")
+    run("fit tumours.csv --metadata sheet.csv --background normals.csv --method wknn -o bulk.uqt")
+    assert "has 300 rows, but the reference and the background have only 295" in capsys.readouterr().err
 
 
 def test_labels_in_any_script_on_any_stream(monkeypatch):

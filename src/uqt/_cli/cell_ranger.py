@@ -16,15 +16,19 @@ _PLACES = [
     for stem in ("filtered_feature_bc_matrix", "sample_filtered_feature_bc_matrix")
     for name in (f"{stem}.h5", f"{stem}/matrix.mtx.gz")
 ] + ["matrix.mtx.gz", "matrix.mtx"]
+_ENDINGS = ("filtered_feature_bc_matrix.h5", "matrix.mtx.gz", "matrix.mtx")
 _MATRIX_NAMES = ("sample_filtered_feature_bc_matrix", "filtered_feature_bc_matrix", "raw_feature_bc_matrix")
 _FIXED_NAMES = ("", "outs", "count", *_MATRIX_NAMES)
 
 
-def find_counts(source: Path) -> Path | None:
-    """The `.h5` or Matrix Market file that a path stands for, if it is Cell Ranger's."""
-    if source.is_dir():
-        return next((source / place for place in _PLACES if (source / place).is_file()), None)
-    return source if source.name.lower().endswith((".h5", "matrix.mtx", "matrix.mtx.gz")) else None
+def find_counts(source: Path) -> list[Path]:
+    """The `.h5` or Matrix Market files that a path stands for, if it is Cell Ranger's."""
+    if not source.is_dir():
+        return [source] if source.name.lower().endswith((".h5", "matrix.mtx", "matrix.mtx.gz")) else []
+    usual = [source / place for place in _PLACES if (source / place).is_file()]
+    # GEO puts all samples in one folder, each under a prefix.
+    prefixed = (sorted(source.glob(f"[!.]*{ending}")) for ending in _ENDINGS)
+    return usual[:1] or next(filter(None, prefixed), [])
 
 
 def read_samples(files: list[Path]) -> ad.AnnData:

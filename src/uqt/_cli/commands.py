@@ -1,6 +1,8 @@
 """What each command does."""
 
 import logging
+import warnings
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,11 +12,14 @@ from anndata import AnnData
 
 from uqt import get, load, report, tl
 from uqt._adata.columns import obs_column
+from uqt._adata.slots import result_keys
 from uqt._cli.inputs import ANNDATA_SUFFIXES, LABEL_COLUMN, PURPOSE_COLUMN, Input
 from uqt._cli.interrupts import stop_if_interrupted
 from uqt._cli.outputs import SEPARATORS, check_output, write_h5ad, write_table
-from uqt._messages import listing, logger
+from uqt._messages import listing, logger, warn
 from uqt._report import PAGE_SUFFIXES
+from uqt.exceptions import InputWarning
+from uqt.io._sample_sheet import read_sample_sheet
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -33,11 +38,28 @@ def fit(
     if any(path.suffix.lower() in ANNDATA_SUFFIXES for path in normals.sources):
         normals = replace(normals, bulk={})
     check_output(output, [".uqt"], [*given.paths, *normals.paths])
-    if background:
-        with normals.opened({}, backed=False) as adata:
-            options["background"] = adata
-    with given.opened(options, backed=True) as reference:
+    sheet = given.bulk.get("metadata")
+    shares_sheet = background and sheet is not None and sheet == normals.bulk.get("metadata")
+    with ExitStack() as stack:
+        if shares_sheet:  # each side would miss the other's samples
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", ".* of the sample sheet ha.* no expression values", InputWarning)
+        if background:
+            options["background"] = stack.enter_context(normals.opened({}, backed=False))
+        reference = stack.enter_context(given.opened(options, backed=True))
+        if shares_sheet:
+            _warn_of_spare_rows(given, reference.n_obs + options["background"].n_obs)
         _save(tl.fit(reference, keep_probabilities=False, progress=_is_verbose(), **options), output)
+
+
+def _warn_of_spare_rows(given: Input, n_samples: int) -> None:
+    sheet = read_sample_sheet(given.bulk["metadata"], given.bulk.get("encoding", "utf-8")).drop_duplicates()
+    if len(sheet) > n_samples:
+        warn(
+            InputWarning,
+            f"The sample sheet has {len(sheet)} rows, but the reference and the background have only {n_samples} "
+            "samples together.",
+        )
 
 
 def predict(
@@ -88,10 +110,17 @@ def suggest(output: Path, n: int, purpose: Any = "learn", model: Path | None = N
     with given.opened(options, backed=True) as query:
         if model is not None:
             tl.predict(query, model, key_added=key, progress=_is_verbose(), **options)
+        _check_annotated(query, key, "Give a model with -m")
         cells = tl.suggest(query, n, purpose=purpose, **own)
         write_table(_to_fill_in(query, cells, key).assign(**{PURPOSE_COLUMN: purpose}), output)
     command = "update" if purpose == "learn" else "calibrate"
     logger.info("Wrote %s. Fill in its column %r, then run `uqt %s --labels-file`.", output, LABEL_COLUMN, command)
+
+
+def _check_annotated(adata: AnnData, key: str, remedy: str) -> None:
+    if key not in (keys := result_keys(adata)):
+        others = f", or choose from {listing(keys)} with --key" if keys else ""
+        raise ValueError(f"The input has no results under the key {key!r}. {remedy}{others}.")
 
 
 def _to_fill_in(query: AnnData, cells: pd.Index, key: str) -> pd.DataFrame:
@@ -135,6 +164,7 @@ def evaluate(source: Path, output: Path | None = None, **options: Any) -> None:
     if output is not None:
         check_output(output, SEPARATORS, [source])
     with Input([source]).opened({}, backed=True) as adata:
+        _check_annotated(adata, options.get("key", "uqt"), "Write them with `uqt predict -o OUT.h5ad`")
         scores = tl.evaluate(adata, **options)
     if output is None:
         print(scores.T.to_string(float_format=lambda value: f"{value:.0f}" if value.is_integer() else f"{value:.3f}"))

@@ -51,10 +51,8 @@ class Input:
         """Read and prepare, and add to `options` what follows. With `backed`, the `X` of an h5ad file stays on disk."""
         adata = self._read(options, backed)
         with closing(adata.file):
-            if self.gene_names in ("human", "mouse"):
-                pp.add_gene_names(adata, self.gene_names)  # type: ignore[arg-type]
-            elif self.gene_names is not None:
-                pp.add_gene_names(adata, table=self.gene_names)
+            if self.gene_names is not None:
+                _add_gene_names(adata, self.gene_names)
             if self.scvi_model is not None:
                 settings = {name: options[name] for name in ("batch_key", "device", "progress") if name in options}
                 tl.map_query(
@@ -68,10 +66,11 @@ class Input:
             yield adata
 
     def _read(self, options: dict[str, Any], backed: bool) -> ad.AnnData:
-        counts = [file for file in map(cell_ranger.find_counts, self.sources) if file is not None]
+        found = list(map(cell_ranger.find_counts, self.sources))
+        counts = [file for files in found for file in files]
         if not counts and not any(source.suffix.lower() in ANNDATA_SUFFIXES for source in self.sources):
             return read_bulk(self.sources, **self.bulk)
-        if len(self.sources) > max(len(counts), 1):
+        if len(self.sources) > 1 and not all(found):
             raise ValueError("Give one .h5ad file or .zarr store at a time, or else only Cell Ranger's output.")
         if flags := [f"--{name.replace('_', '-')}" for name in self.bulk if name != "encoding" or not self.labels_file]:
             raise ValueError(f"{self.sources[0]} is not a bulk table, so leave out {', '.join(flags)}.")
@@ -91,6 +90,15 @@ def _read_anndata(source: Path, backed: bool) -> ad.AnnData:
         return ad.read_h5ad(source, "r" if backed else None)
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"Cannot read {source} as AnnData. Check that it is one, and complete: {error}") from error
+
+
+def _add_gene_names(adata: ad.AnnData, source: str) -> None:
+    if source.lower() in ("human", "mouse"):
+        pp.add_gene_names(adata, source.lower())  # type: ignore[arg-type]
+    elif Path(source).expanduser().is_file():
+        pp.add_gene_names(adata, table=source)
+    else:
+        raise ValueError(f"--add-gene-names takes human, mouse or a table's file, and {source!r} is none of these.")
 
 
 def _add_labels(adata: ad.AnnData, path: Path, columns: list[str], bulk: dict[str, Any]) -> list[str]:
