@@ -303,8 +303,8 @@ def test_suggest_then_update_or_calibrate(capsys):
     )
     assert uqt.load("sure.uqt").origin["n_calibration_rows"] == 200
     assert "suggested for learning" not in capsys.readouterr().err
-    run("calibrate query.h5ad -m model.uqt --labels-file learn.csv -o unsure.uqt")
-    assert "suggested for learning" in capsys.readouterr().err
+    run("calibrate query.h5ad -m new.uqt --labels-file learn.csv -o unsure.uqt")
+    assert "guarantee may not hold" in capsys.readouterr().err
     with pytest.raises(SystemExit):
         run("suggest query.h5ad -m model.uqt -o learn.csv")
     assert "may hold labels" in capsys.readouterr().err
