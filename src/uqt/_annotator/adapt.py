@@ -34,6 +34,8 @@ class Adaptation:
     #: How many times more novel than the reference's the batch's ordinary cells are.
     novelty_excess: float = 1.0
     sample: BatchSample | None = None
+    #: Whether a cell that was novel before the move stays barred, in case the move pulled a new type onto a known one.
+    bars_unmoved: bool = True
 
     def among_neighbours(self, scores: Scores, cells: Cells, predictor: Predictor) -> Scores:
         """Let the nearest cells of the batch have their say."""
@@ -43,7 +45,9 @@ class Adaptation:
             places = sample.space.place(cells.genes)
         else:
             places = predictor.model.novelty.whiten(cells.x - self.shift)
-            scores = scores.barred(predictor.novelty(cells.x) > np.float64(sample.novel_above), "unlike the reference")
+            if self.bars_unmoved:
+                was_novel = predictor.novelty(cells.x) > np.float64(sample.novel_above)
+                scores = scores.barred(was_novel, "unlike the reference")
         graph = nearest(places, self.parameters.n_neighbours, among=sample.places)
         if sample.proba is not None:
             scores = scores._replace(proba=self._blend(scores.proba, (graph @ sample.proba).toarray()))

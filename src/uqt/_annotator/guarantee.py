@@ -31,7 +31,9 @@ def with_guarantee(
     """
     guarantee = Calibration(per_label=per_label, adapted=options.adapt, late_start=_LATE_START)
     labelled = np.sort(rng.permutation(np.flatnonzero(y >= 0))[: guarantee.most_cells_per_label])
-    scores, y = _scores(Run(replace(model, guarantee=None), matrix, options), matrix, labelled, batches), y[labelled]
+    run = Run(replace(model, guarantee=None), matrix, options)
+    run.is_proven = True  # as it will be when the guarantee is used
+    scores, y = _scores(run, matrix, labelled, batches), y[labelled]
     n_scaling = min(round(guarantee.scaling_share * len(y)), guarantee.most_cells)
     for_scaling, for_thresholds = np.split(rng.permutation(len(y)), [n_scaling])
     logits = np.log(scores.proba[for_scaling, None].clip(1e-30))

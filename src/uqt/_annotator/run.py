@@ -1,7 +1,7 @@
 """One run of a fitted model over a matrix, batch by batch."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,8 @@ class Run:
         self.guarantee = guarantee if guarantee is not None and (options.adapt or not guarantee.adapted) else None
         self.calibration = self.guarantee or model.calibration
         self.thresholds = self.calibration.thresholds(options.rates, model.tree)
+        #: Whether labelled query cells set the thresholds of adapted scores, which then need no guesses added.
+        self.is_proven = self.calibration.adapted
 
     def blank_results(self, n_cells: int) -> Results:
         """A place for the results of so many cells."""
@@ -57,8 +59,9 @@ class Run:
         """Adapt to the batch of these cells."""
         cells = self.predictor.read(matrix, spread_out(members, ADAPTER.sample_size))
         plan = ADAPTER.plan(self.predictor, cells, len(members), self.options.rates, self.thresholds)
-        # Thresholds that labels have proven need no guesses added.
-        return plan._replace(thresholds=self.thresholds) if self.calibration.adapted else plan
+        if not self.is_proven or (adaptation := plan.adaptation) is None:
+            return plan
+        return plan._replace(thresholds=self.thresholds, adaptation=replace(adaptation, bars_unmoved=False))
 
     def scores(self, cells: Cells, plan: BatchPlan | None) -> Scores:
         """Score a chunk of cells, which are of one batch if there is a plan."""
