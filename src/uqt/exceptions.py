@@ -13,6 +13,7 @@ __all__ = [
     "InputWarning",
     "MappingWarning",
     "ScaleWarning",
+    "SpareRowsWarning",
     "TrainingWarning",
     "UqtWarning",
 ]
@@ -24,6 +25,10 @@ class UqtWarning(UserWarning):
 
 class InputWarning(UqtWarning):
     """Part of a file or an object was left out, or looks mistaken."""
+
+
+class SpareRowsWarning(InputWarning):
+    """A sample sheet lists samples that were not read."""
 
 
 class GeneWarning(UqtWarning):

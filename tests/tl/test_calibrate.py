@@ -93,7 +93,7 @@ def test_a_guarantee_for_the_adapted_pancreas(real_data):
     query.obs["given"] = query.obs["label"].where(labelled)
     model = uqt.tl.calibrate(query, uqt.tl.fit(reference, "label", batch_key="batch"), "given", **options)
     scores = uqt.tl.evaluate(predicted(query, model, **options)[~labelled]).iloc[0]
-    assert scores["accepted"] >= 0.6
+    assert scores["accepted"] >= 0.68
     assert scores["accepted_error"] <= 0.05
 
 

@@ -292,7 +292,7 @@ def _checked(adata: AnnData, values: Any, use_rep: str, layer: str | None = None
     place, names = place_name(use_rep, layer), None
     if adata.n_obs == 0:
         raise ValueError("The object has no cells. Check the filter or the file that it came from.")
-    if values is None or len(values.shape) != 2 or values.shape[1] == 0:
+    if values is None or len(values.shape or ()) != 2 or values.shape[1] == 0:
         raise ValueError(f"{place} is not a matrix of cells x features. Pass another use_rep. {_choices(adata)}")
     if hasattr(values, "columns"):
         values = in_memory(values)

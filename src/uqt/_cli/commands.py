@@ -18,7 +18,7 @@ from uqt._cli.interrupts import stop_if_interrupted
 from uqt._cli.outputs import SEPARATORS, check_output, write_h5ad, write_table
 from uqt._messages import listing, logger, warn
 from uqt._report import PAGE_SUFFIXES
-from uqt.exceptions import InputWarning
+from uqt.exceptions import InputWarning, SpareRowsWarning
 from uqt.io._sample_sheet import read_sample_sheet
 
 if TYPE_CHECKING:
@@ -42,8 +42,7 @@ def fit(
     shares_sheet = background and sheet is not None and sheet == normals.bulk.get("metadata")
     with ExitStack() as stack:
         if shares_sheet:  # each side would miss the other's samples
-            stack.enter_context(warnings.catch_warnings())
-            warnings.filterwarnings("ignore", ".* of the sample sheet ha.* no expression values", InputWarning)
+            stack.enter_context(warnings.catch_warnings(action="ignore", category=SpareRowsWarning))
         if background:
             options["background"] = stack.enter_context(normals.opened({}, backed=False))
         reference = stack.enter_context(given.opened(options, backed=True))

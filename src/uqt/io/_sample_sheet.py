@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqt._adata.columns import plain_name
 from uqt._messages import listing, logger, warn
-from uqt.exceptions import InputWarning
+from uqt.exceptions import InputWarning, SpareRowsWarning
 from uqt.io._header import geo_notes
 from uqt.io._numbers import MISSING
 from uqt.io._text import filled_width, find_separator, is_comment, read_lines, split
@@ -88,7 +88,7 @@ def join_sample_sheet(obs: pd.DataFrame, files: list[str], sheet: pd.DataFrame, 
     if not found.all():
         warn(InputWarning, f"{(~found).sum()} samples are not in the sample sheet: {listing(written[~found])}.")
     if extra := [name for name in spelt.unique() if name and name not in names]:
-        warn(InputWarning, f"{len(extra)} samples of the sample sheet have no expression values: {listing(extra)}.")
+        warn(SpareRowsWarning, f"{len(extra)} samples of the sample sheet have no expression values: {listing(extra)}.")
 
     sheet = sheet.set_axis(spelt)[spelt.isin(names)]
     sheet = sheet[~sheet.astype(str).duplicated().to_numpy()]
