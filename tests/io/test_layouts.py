@@ -281,3 +281,11 @@ def test_files_in_real_layouts(real_data):
     assert list(read("series_matrix.txt").obs["tissue"]) == ["colon", "liver"]
     for pair in [("dotted.csv", "dotted_sheet.csv"), ("dotted.csv", "patient_sheet.csv"), ("geo", "geo_sheet.csv")]:
         assert list(read(*pair).obs["cancer_type"]) == ["COAD", "LIHC"]
+
+
+@pytest.mark.parametrize("headings", ["Details,,Values", ",Clinical,"])
+def test_headings_above_a_sample_sheets_header(headings, tmp_path):
+    (tmp_path / "counts.csv").write_text("gene,S1,S2\nALB,1,2\nTP53,3,4\n")
+    (tmp_path / "sheet.csv").write_text(f"{headings}\nsample,type,age\nS1,COAD,61\nS2,LUAD,55\n")
+    obs = read_bulk(tmp_path / "counts.csv", metadata=tmp_path / "sheet.csv").obs
+    assert obs.to_dict("list") == {"type": ["COAD", "LUAD"], "age": [61, 55]}

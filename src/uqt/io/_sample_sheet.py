@@ -48,7 +48,7 @@ def read_sample_sheet(source: str | PathLike[str] | pd.DataFrame, encoding: str)
     width = max(map(filled_width, rows), default=0)
     # Titles are narrower than the header, and R's header is one cell short.
     rows = rows[next((i for i, row in enumerate(rows) if filled_width(row) >= width - 1), 0) :]
-    if len(rows) > 2 and rows[0].count("") > 1 and all(rows[1]) and SAMPLE_COLUMNS & set(map(plain, rows[1])):
+    if len(rows) > 2 and "" in rows[0][1:] and all(rows[1]) and SAMPLE_COLUMNS & set(map(plain, rows[1])):
         del rows[0]  # headings of groups of columns
     if len(rows) < 2:
         raise ValueError(f"The sample sheet {source} needs a header and a row for each sample.")
