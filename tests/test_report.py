@@ -129,6 +129,17 @@ def test_a_failed_batch_is_no_discovery(model, page_of):
     assert "No group of cells is unlike" in page_of(query).text
 
 
+def test_batches_are_named_as_in_the_run_and_none_is_lost(model, page_of):
+    query = blobs(300, seed=1)
+    query.obs["batch"] = [1, 1, 2, 2, np.nan] * 60
+    query.obsm["X_emb"][4::5] += 50
+    with pytest.warns(UserWarning, match="failed"):
+        uqt.tl.predict(query, model, batch_key="batch")
+    page = page_of(query)
+    assert page.column("mapping", "Cells") == {"1": "120", "2": "120", "(missing)": "60"}
+    assert "The mapping failed for “(missing)”" in page.text
+
+
 def test_advice_fits_the_run(model, page_of):
     query = blobs(300, seed=1)
     query.obsm["X_emb"][:, 5] += 2.5

@@ -12,7 +12,7 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt import get, tl
-from uqt._adata.columns import in_memory, obs_column
+from uqt._adata.columns import in_memory, obs_column, read_batches
 from uqt._adata.populations import counts_as_novel, in_failed_batch
 from uqt._adata.provenance import unit_of
 from uqt._adata.slots import kept_probabilities, read_record, result_names, slot, umap_slot
@@ -89,9 +89,9 @@ def _batches(adata: AnnData, key: str, batch_key: str | None) -> list[dict[str, 
     if "mapping" not in result_names(adata, key):
         return []
     verdicts = get.result(adata, "mapping", key).astype(str).to_numpy()
-    names = np.full(adata.n_obs, "the query") if batch_key is None else obs_column(adata, batch_key, "").astype(str)
+    batches, names = read_batches(adata, batch_key)
     statuses = pd.get_dummies(get.result(adata, "status", key)).reindex(columns=list(STATUS_COLORS), fill_value=False)
-    groups = statuses.astype(float).groupby([np.asarray(names), verdicts])
+    groups = statuses.astype(float).groupby([np.array(names)[batches], verdicts])
     return groups.mean().assign(n=groups.size()).rename_axis(["name", "verdict"]).reset_index().to_dict("records")
 
 
