@@ -27,33 +27,43 @@ COLUMNS = (
 
 def query_cells(adata: AnnData, key: str) -> np.ndarray:
     """The positions of the annotated cells that have counts and are not part of the reference."""
-    chosen, names = read_result(adata, key, "novelty").notna(), result_names(adata, key)
-    if "split" in names:
-        chosen &= ~read_result(adata, key, "split").isin(["train", "held out"])
-    if "reason" in names:
-        chosen &= ~read_result(adata, key, "reason").isin(["no counts"])
+    chosen = read_result(adata, key, "novelty").notna().to_numpy()
+    chosen = chosen & ~in_reference(adata, key) & ~_is_marked(adata, key, "reason", ["no counts"])
     if not chosen.any():
         raise ValueError(
             f"All cells with results under key={key!r} belong to the reference, or have no counts. Annotate a query "
             "with uqt.tl.predict, or mark the reference's cells with reference= in uqt.tl.fit."
         )
-    return np.flatnonzero(chosen.to_numpy())
+    return np.flatnonzero(chosen)
+
+
+def in_reference(adata: AnnData, key: str) -> np.ndarray:
+    """Whether the model learnt from each cell."""
+    return _is_marked(adata, key, "split", ["train", "held out"])
 
 
 def in_failed_batch(adata: AnnData, key: str) -> np.ndarray:
     """Whether the mapping of each cell's batch was judged to have failed."""
-    if "mapping" not in result_names(adata, key):
+    return _is_marked(adata, key, "mapping", ["failed"])
+
+
+def in_population(adata: AnnData, key: str, kind: str = "population") -> np.ndarray:
+    """Whether each cell is in a population that was found, or with `kind="candidate"` in a group that fell short."""
+    return _is_marked(adata, key, kind)
+
+
+def _is_marked(adata: AnnData, key: str, name: str, values: list[str] | None = None) -> np.ndarray:
+    """Whether a result is one of `values`, or without them any value. Where the run did not write it, none is."""
+    if name not in result_names(adata, key):
         return np.zeros(adata.n_obs, bool)
-    return read_result(adata, key, "mapping").isin(["failed"]).to_numpy()
+    result = read_result(adata, key, name)
+    return (result.notna() if values is None else result.isin(values)).to_numpy()
 
 
 def counts_as_novel(adata: AnnData, key: str) -> np.ndarray:
     """Whether each cell is novel by itself, or is an ambiguous member of a population that was found."""
     status = read_result(adata, key, "status")
-    novel = status.isin(["novel"])
-    if "population" in result_names(adata, key):
-        novel |= status.isin(["ambiguous"]) & read_result(adata, key, "population").notna()
-    return novel.to_numpy()
+    return (status.isin(["novel"]) | (status.isin(["ambiguous"]) & in_population(adata, key))).to_numpy()
 
 
 def write_populations(
@@ -65,7 +75,7 @@ def write_populations(
     codes: np.ndarray,
     novelty: np.ndarray,
 ) -> None:
-    """Store a table of `n_found` populations and then candidates, its counts by source, and each cell's cell in it."""
+    """Store a table of `n_found` populations and then candidates, its counts by source, and each cell's row in it."""
     stored, columns = {}, {"population_novelty": novelty}
     for name, rows in [("population", slice(n_found)), ("candidate", slice(n_found, None))]:
         part = table[rows]

@@ -13,7 +13,7 @@ from anndata import AnnData
 
 from uqt import get, tl
 from uqt._adata.columns import in_memory, obs_column, read_batches
-from uqt._adata.populations import counts_as_novel, in_failed_batch
+from uqt._adata.populations import counts_as_novel, in_failed_batch, in_reference
 from uqt._adata.provenance import unit_of
 from uqt._adata.slots import kept_probabilities, read_record, result_names, slot, umap_slot
 from uqt._report import figures
@@ -40,12 +40,10 @@ def gather(
         obs_column(whole, sample_key, "sample_key")
     if basis is None and {"X_umap", "umap", umap_slot(key)} & set(whole.obsm):
         basis = "umap"
-    annotated, in_reference = get.result(whole, "label", key).notna().to_numpy(), np.zeros(adata.n_obs, bool)
+    annotated, trained = get.result(whole, "label", key).notna().to_numpy(), in_reference(whole, key)
     if not annotated.any():
         raise ValueError(f"No cell here has a result under key={key!r}. Annotate them with uqt.tl.predict.")
-    if "split" in result_names(whole, key):
-        in_reference = get.result(whole, "split", key).isin(["train", "held out"]).to_numpy()
-    in_query, failed = annotated & ~in_reference, in_failed_batch(whole, key)
+    in_query, failed = annotated & ~trained, in_failed_batch(whole, key)
     described = in_query if in_query.any() else annotated
     new = _populations(whole, key, sample_key) if (in_query & ~failed).sum() >= _LEAST_FOR_POPULATIONS else {}
     results = AnnData(obs=whole.obs, obsm=dict(whole.obsm), uns=whole.uns)
@@ -54,7 +52,7 @@ def gather(
         "unit": unit,
         "n": pooled.n_obs,
         "n_query": in_query.sum(),
-        "n_reference": in_reference.sum(),
+        "n_reference": trained.sum(),
         "n_failed": (described & failed).sum(),
         "n_classes": len(record["classes"]),
         "colors": STATUS_COLORS,

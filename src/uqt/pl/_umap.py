@@ -9,6 +9,7 @@ from uqt import get
 from uqt._adata import slots
 from uqt._adata.annotation import status_word
 from uqt._adata.columns import obs_column
+from uqt._adata.populations import in_population
 from uqt._messages import listing
 from uqt.pl._colors import POOLED_PAIRS, category_colors
 from uqt.pl._figure import Save, as_list, finish, fit_name, panel_grid
@@ -165,9 +166,7 @@ def _canvas(adata: AnnData, basis: str, key: str, size: float | None) -> Canvas:
         basis = placed
     points = coordinates(adata, basis)
     rows, is_placed = drawing_order(points), placed in (basis, f"X_{basis}")
-    adrift = (get.result(adata, "status", key) == "novel").to_numpy() & is_placed
-    if is_placed and "population" in slots.result_names(adata, key):
-        adrift = adrift | get.result(adata, "population", key).notna().to_numpy()
+    adrift = ((get.result(adata, "status", key) == "novel").to_numpy() | in_population(adata, key)) & is_placed
     # Many would fall on one landmark and hide each other.
     points = points + adrift[:, None] * np.random.default_rng(0).normal(0, 0.012, points.shape) * np.ptp(
         points[rows], axis=0

@@ -13,6 +13,7 @@ from uqt._adata.columns import MISSING_GROUP, check_anndata, read_groups
 from uqt._adata.features import Genes, find_query_features, with_query_genes
 from uqt._adata.gene_record import gene_record, read_profiles, read_sample_genes
 from uqt._adata.labels import class_positions
+from uqt._adata.populations import in_population
 from uqt._features.matrix import spread_out
 from uqt._features.type_genes import TypeGenes
 from uqt._load import as_annotator
@@ -156,10 +157,8 @@ def _calls(query: AnnData, classes: list[str], key: str) -> tuple[np.ndarray, np
             f"The labels {listing(foreign, 5)} under key={key!r} are not this model's. Run uqt.tl.predict with it, and "
             "rename labels in a column of your own, which groupby can name."
         )
-    novel = slots.read_result(query, key, "status") == "novel"
-    for name in {"population", "candidate"} & set(slots.result_names(query, key)):
-        novel |= slots.read_result(query, key, name).notna()
-    return label, runner_up, novel.to_numpy()
+    novel = (slots.read_result(query, key, "status") == "novel").to_numpy()
+    return label, runner_up, novel | in_population(query, key) | in_population(query, key, "candidate")
 
 
 def _groups(query: AnnData, groupby: str | None, annotated: np.ndarray) -> dict[str, np.ndarray]:

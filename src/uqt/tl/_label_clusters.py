@@ -6,7 +6,7 @@ from uqt import get
 from uqt._adata import slots
 from uqt._adata.annotation import status_word
 from uqt._adata.columns import MISSING_GROUP, read_groups
-from uqt._adata.populations import in_failed_batch
+from uqt._adata.populations import in_failed_batch, in_population
 from uqt._adata.writing import add_results, check_writable
 from uqt._messages import logger
 
@@ -52,8 +52,7 @@ def label_clusters(query: AnnData, groupby: str, *, min_share: float = 0.7, key:
         reason = get.result(query, "reason", key)
         cells["unusable"] = reason.isin(["no counts", "failed mapping"]).to_numpy() | in_failed_batch(query, key)
         cells["novel"] = (cells["novel"] | (reason == "unusual neighbours").to_numpy()) & ~cells["unusable"]
-    if "population" in names:
-        cells["novel"] |= get.result(query, "population", key).notna().to_numpy() & ~cells["unusable"]
+    cells["novel"] |= in_population(query, key) & ~cells["unusable"]
     cells = cells[status.notna().to_numpy() & (clusters != MISSING_GROUP)]
     by_cluster = cells.groupby("cluster", observed=True)
     table = by_cluster.mean().assign(n=by_cluster.size(), label=None, share=np.nan).astype({"label": object})
