@@ -107,16 +107,22 @@ class Pooling:
         return QuerySpace(used, weights, shifts @ weights, places, evidence.astype(np.float32))
 
     def shifts(self, residuals: np.ndarray, label: np.ndarray, batch: np.ndarray, n_batches: int) -> np.ndarray:
-        """Batches x genes: what most types of a batch have in common is not biology."""
+        """Batches x genes: the `common_shift` of each batch."""
         shifts = np.zeros((n_batches, residuals.shape[1]), np.float32)
         pairs, group, sizes = np.unique(
             np.column_stack([batch, label]), axis=0, return_inverse=True, return_counts=True
         )
         means = group_means(residuals, group.ravel(), len(pairs))
         for each in np.unique(batch):
-            if (counted := (pairs[:, 0] == each) & (sizes >= self.least_cells)).sum() >= self.least_types:
-                shifts[each] = np.median(means[counted], 0)
+            own = pairs[:, 0] == each
+            shifts[each] = self.common_shift(means[own], sizes[own])
         return shifts
+
+    def common_shift(self, residuals: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """What most types have in common is not biology. Take types x genes of mean residuals, and the types' sizes."""
+        if (counted := sizes >= self.least_cells).sum() < self.least_types:
+            return np.zeros(residuals.shape[1], np.float32)
+        return np.median(residuals[counted], 0)
 
 
 def _cosine(a: np.ndarray, b: np.ndarray) -> np.ndarray:

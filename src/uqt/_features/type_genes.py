@@ -43,9 +43,7 @@ class TypeGenes(NamedTuple):
     def shift(self, x: sparse.csr_array, label: np.ndarray) -> np.ndarray:
         """What most of the query's types have in common, which is the laboratory and not biology."""
         moments = type_moments(x, label, len(self.mean))
-        if (counted := moments.n >= POOLING.least_cells).sum() < POOLING.least_types:
-            return np.zeros(x.shape[1], np.float32)
-        return np.median((moments.mean - self.mean)[counted], 0)
+        return POOLING.common_shift(moments.mean - self.mean, moments.n)
 
     def nearest_outside(self, branch: np.ndarray, label: int) -> int:
         """The type that is most like `label`, of those that are not in `branch`."""
