@@ -31,6 +31,17 @@ class Part:
         return cls(**stored)
 
 
+def flatten(parts: Mapping[str, tuple[str, int, Mapping[str, Any]]]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Split each named part's kind, version and stored form into the file's description of it, and its arrays."""
+    entries, arrays = {}, dict[str, np.ndarray]()
+    for name, (kind, version, stored) in parts.items():
+        own = [key for key, value in stored.items() if isinstance(value, np.ndarray)]
+        values = {key: value for key, value in stored.items() if key not in own}
+        entries[name] = {"kind": kind, "version": version, "values": values, "arrays": sorted(own)}
+        arrays |= {f"{name}/{key}": np.asarray(stored[key], order="C") for key in own}
+    return entries, arrays
+
+
 class UnknownContentError(ValueError):
     """A file holds something that this release does not know, or lacks something that it needs."""
 

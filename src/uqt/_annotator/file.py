@@ -22,7 +22,7 @@ from uqt._annotator.support import Support
 from uqt._features import KINDS
 from uqt._features.profiles import Profiles
 from uqt._files import replacing
-from uqt._part import Part, UnknownContentError, check_keys
+from uqt._part import Part, UnknownContentError, check_keys, flatten
 from uqt._schema import LabelTree
 from uqt.models import METHODS
 
@@ -118,17 +118,8 @@ def _checked_version(path: Path, version: str) -> int:
 
 
 def _take_apart(model: Annotator) -> tuple[dict[str, Any], Arrays]:
-    parts: dict[str, Any] = {}
-    arrays: Arrays = {}
-    for name in PARTS:
-        if (part := getattr(model, name)) is None:
-            continue
-        stored = part.stored()
-        own = [key for key, value in stored.items() if isinstance(value, np.ndarray)]
-        values = {key: value for key, value in stored.items() if key not in own}
-        parts[name] = {"kind": part.kind, "version": part.version, "values": values, "arrays": sorted(own)}
-        arrays |= {f"{name}/{key}": np.asarray(stored[key], order="C") for key in own}
-    return parts, arrays
+    present = {name: part for name in PARTS if (part := getattr(model, name)) is not None}
+    return flatten({name: (part.kind, part.version, part.stored()) for name, part in present.items()})
 
 
 def _assemble(entries: Mapping[str, Any], arrays: Arrays) -> dict[str, Part]:

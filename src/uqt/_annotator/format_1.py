@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from uqt._annotator.calibration import UNRECORDED
-from uqt._part import UnknownContentError, check_keys
+from uqt._part import UnknownContentError, check_keys, flatten
 
 _PARTS = ("space", "classifier", "novelty", "calibration", "tree")
 _SCALES = {"counts": "counts", "normalised counts or TPM": "linear", "log values": "log", "z-scores": "centred"}
@@ -83,11 +83,7 @@ def migrate(description: dict[str, Any], arrays: dict[str, np.ndarray]) -> tuple
         "tree": ("label_tree", old["tree"]),
         "rates": ("rates", description["rates"]),
     }
-    parts, arrays = {}, {}
-    for name, (kind, stored) in new.items():
-        own = [key for key, value in stored.items() if isinstance(value, np.ndarray)]
-        arrays |= {f"{name}/{key}": stored.pop(key) for key in own}
-        parts[name] = {"kind": kind, "version": 1, "values": stored, "arrays": own}
+    parts, arrays = flatten({name: (kind, 1, stored) for name, (kind, stored) in new.items()})
     return {"parts": parts, "origin": description["origin"], "fingerprint": description["fingerprint"]}, arrays
 
 
