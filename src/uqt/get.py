@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from uqt._adata import slots
 from uqt._adata.annotation import status_word
-from uqt._adata.columns import in_memory, read_groups
+from uqt._adata.columns import cross_counts, in_memory, read_groups
 from uqt._adata.label_issues import read_label_issues
 from uqt._adata.labels import class_positions
 from uqt._adata.outcomes import read_outcomes
@@ -118,8 +118,8 @@ def summary(adata: AnnData, groupby: str, key: str = "uqt") -> pd.DataFrame:
     >>> uqt.get.summary(adata, "leiden").sort_values("novel")
     """
     groups = read_groups(adata, groupby, "groupby")
-    labels = _count(groups, pd.Categorical(result(adata, "label", key)))
-    statuses = _count(groups, pd.Categorical(result(adata, "status", key)).set_categories(STATUSES))
+    labels = cross_counts(groups, pd.Categorical(result(adata, "label", key)))
+    statuses = cross_counts(groups, pd.Categorical(result(adata, "status", key)).set_categories(STATUSES))
     n = labels.sum(axis=1)
     scores = ["confidence", "predictive_uncertainty", "model_uncertainty", "data_uncertainty", "novelty"]
     means = pd.DataFrame({name: result(adata, name, key).to_numpy() for name in scores}).groupby(groups.codes).mean()
@@ -160,7 +160,7 @@ def composition(adata: AnnData, sample_key: str, key: str = "uqt") -> pd.DataFra
         if (codes[labels.notna()] >= 0).all():  # else the user has renamed some, and those names are counted
             labels = pd.Categorical.from_codes(codes, classes)
     novel = counts_as_novel(adata, key)
-    counts = _count(samples[~novel], labels[~novel])
+    counts = cross_counts(samples[~novel], labels[~novel])
     counts[status_word("novel", counts.columns)] = np.bincount(samples.codes[novel], minlength=len(counts))
     return counts.rename_axis(sample_key)
 
@@ -249,11 +249,3 @@ def label_issues(reference: AnnData, key: str = "uqt", *, pairs: bool = False) -
     >>> uqt.get.label_issues(reference).head(20)
     """
     return read_label_issues(reference, key, pairs)
-
-
-def _count(groups: pd.Categorical, values: pd.Categorical) -> pd.DataFrame:
-    """Cross-tabulate, keeping empty categories and leaving out missing values."""
-    shape, known = (len(groups.categories), len(values.categories)), values.codes >= 0
-    cells = np.ravel_multi_index((groups.codes[known], values.codes[known]), shape)
-    counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
-    return pd.DataFrame(counts, index=groups.categories, columns=values.categories)

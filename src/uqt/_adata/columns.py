@@ -95,3 +95,11 @@ def read_batches(adata: AnnData, batch_key: str | None) -> tuple[np.ndarray, lis
         return np.zeros(adata.n_obs, np.int8), [_WHOLE_QUERY]
     groups = read_groups(adata, batch_key, "batch_key")
     return groups.codes, [str(name) for name in groups.categories]
+
+
+def cross_counts(groups: pd.Categorical, values: pd.Categorical) -> pd.DataFrame:
+    """Cross-tabulate, keeping empty categories and leaving out missing values."""
+    shape, known = (len(groups.categories), len(values.categories)), values.codes >= 0
+    cells = np.ravel_multi_index((groups.codes[known], values.codes[known]), shape)
+    counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    return pd.DataFrame(counts, index=groups.categories, columns=values.categories)

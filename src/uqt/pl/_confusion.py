@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from uqt import get
-from uqt.pl._figure import Save, as_list, finish, fit_name, named, panel_grid
+from uqt.pl._figure import MOST_WITH_COUNTS, Save, as_list, finish, fit_name, named, panel_grid, write_counts
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 WITHHELD = ("ambiguous", "novel")
 MOST_TYPES = 100
-MOST_WITH_COUNTS = 24  # columns; more leave no room for numbers
 
 
 def confusion(
@@ -81,9 +80,7 @@ def confusion(
         panel.set_xticks(range(table.shape[1]), table.columns, rotation=90, **style)
         panel.set_yticks(range(len(table)), [f"{truth} ({n:,})" for truth, n in totals.items()], **style)
         if roomy:
-            for row, column in np.argwhere(counts):
-                color = "white" if np.mean(cmap(shares[row, column])[:3]) < 0.5 else "black"
-                panel.text(column, row, counts[row, column], ha="center", va="center", fontsize=7, color=color)
+            write_counts(panel, counts, shares, cmap)
         if n_unseen := table.index.isin(rows["truth"][~rows["seen"]]).sum():
             panel.axhline(len(table) - n_unseen - 0.5, color="black", linewidth=0.8)
         if by_status:

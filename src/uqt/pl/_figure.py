@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from anndata import AnnData
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
     from matplotlib.legend import Legend
     from matplotlib.typing import ColorType
     from numpy.typing import NDArray
 
 Save = str | os.PathLike[str] | None
+MOST_WITH_COUNTS = 24  # columns of a heat map; more leave no room for numbers
 
 
 def as_list(names: str | Sequence[str], argument: str) -> list[str]:
@@ -62,6 +64,13 @@ def note_one_draw(panel: Axes) -> None:
     """Fill the panel of an uncertainty that the method does not give."""
     panel.text(0.5, 0.5, "Not available:\nthe method has one draw", ha="center", transform=panel.transAxes)
     panel.set(xticks=[], yticks=[])
+
+
+def write_counts(panel: Axes, counts: NDArray, shares: NDArray, cmap: Colormap) -> None:
+    """Write the counts above zero on a heat map of their shares, in a colour that shows against each."""
+    for row, column in np.argwhere(counts):
+        color = "white" if np.mean(cmap(shares[row, column])[:3]) < 0.5 else "black"
+        panel.text(column, row, counts[row, column], ha="center", va="center", fontsize=7, color=color)
 
 
 def line(color: ColorType, style: Any = "-") -> Artist:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from uqt import get
-from uqt.pl._figure import Save, finish, panel_grid
+from uqt.pl._figure import MOST_WITH_COUNTS, Save, finish, panel_grid, write_counts
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from matplotlib.colors import Colormap
     from matplotlib.figure import Figure
 
-MOST_WITH_COUNTS = 24  # columns; more leave no room for numbers
 MOST_WITH_NAMES = 80
 
 
@@ -92,9 +91,7 @@ def populations(
     named = counts.columns if n_columns <= MOST_WITH_NAMES else []
     panel.set_xticks(range(len(named)), named, rotation=90, **style)
     if n_columns <= MOST_WITH_COUNTS:
-        for row, column in np.argwhere(shares):
-            color = "white" if np.mean(cmap(shares[row, column])[:3]) < 0.5 else "black"
-            panel.text(column, row, counts.iat[row, column], ha="center", va="center", fontsize=7, color=color)
+        write_counts(panel, counts.to_numpy(), shares, cmap)
     panel.set_xlabel((counts.columns.name or "").capitalize())
     panel.grid(False)
     panel.figure.colorbar(image, ax=panel, label="Share of the population", location="top")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.columns import read_groups
+from uqt._adata.columns import check_anndata, read_groups
 from uqt._adata.features import find_reference_features
 from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, read_labels
 from uqt._messages import progress_bar, track, warn
@@ -85,8 +85,7 @@ def benchmark(
     from uqt.tl._benchmark.trial import LabelledRows, Trial
     from uqt.tl._benchmark.variants import read_variants
 
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData, not a {type(adata).__name__}. Read files with anndata.read_h5ad.")
+    check_anndata(adata)
     if not isinstance(n_splits, Integral) or n_splits < 1:
         raise ValueError(f"n_splits={n_splits!r} is not a count. Give a whole number of at least 1.")
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):

@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt import get
+from uqt._adata.columns import cross_counts
 from uqt._adata.slots import kept_probabilities
 from uqt._uncertainty.populations import SEARCH
 
@@ -22,8 +23,8 @@ def describe(
     sources: Mapping[str, pd.Categorical],
 ) -> tuple[pd.DataFrame, dict[str, pd.DataFrame]]:
     """Return a row for each group from 0 up, and the groups' counts by each source."""
-    group, n_groups = groups[inside := groups >= 0], groups.max() + 1
-    counts = {by: _count(group, n_groups, source[inside]) for by, source in sources.items()}
+    group, numbered = groups[inside := groups >= 0], pd.Categorical.from_codes(groups, range(groups.max() + 1))
+    counts = {by: cross_counts(numbered[inside], source[inside]) for by, source in sources.items()}
     table = pd.DataFrame({"n": np.bincount(group), "share_novel": group_shares(group, novel[inside])})
     table["novelty"] = group_shares(group, novelty[inside])
     if kept_probabilities(query, key):
@@ -53,12 +54,6 @@ def _patterns(counts: pd.DataFrame | None, samples: pd.Categorical | None, displ
         rarer_elsewhere = (n - top) / (len(samples) - size) <= (1 - SEARCH.confined) * top / size
         spread = np.where((top >= SEARCH.confined * n) & rarer_elsewhere, "one sample", "shared")
     return np.where(displaced >= SEARCH.confined, "whole sample", spread)
-
-
-def _count(group: np.ndarray, n_groups: int, source: pd.Categorical) -> pd.DataFrame:
-    counts = np.zeros((n_groups, len(source.categories)), np.int64)
-    np.add.at(counts, (group, source.codes), 1)
-    return pd.DataFrame(counts, columns=source.categories)
 
 
 def _largest_shares(amounts: pd.DataFrame) -> list[str]:
