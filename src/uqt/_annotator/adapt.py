@@ -75,15 +75,13 @@ class Adapter:
 
     #: The most cells of a batch that are learnt from.
     sample_size: int = 3000
-    #: The shift is the mean offset of familiar cells from their types' centres, found anew this many times.
+    #: The shift is the mean offset of familiar cells from their types' centres, found anew this many times. With more
+    #: rounds, a strongly shifted batch can drift onto the wrong types.
     rounds: int = 3
     #: A shifted batch's own cells look novel until they have been moved, so at first this share counts as familiar.
     first_round_share: float = 0.7
-    #: A type weighs as its size to the power 1 - `class_balance`, with `class_prior` cells added to that size.
+    #: A type weighs as its size to the power 1 - `class_balance`.
     class_balance: float = 0.3
-    class_prior: float = 10.0
-    #: The shift is shrunk as if this many more cells had shown none.
-    shrinkage_cells: float = 20.0
     #: The move is undone if it leaves less than this share of the batch's types,
     least_types_kept: float = 0.7
     #: or multiplies its median novelty by more than this.
@@ -154,9 +152,8 @@ class Adapter:
             if not RULES.is_mixed(labels := proba[used].argmax(1), len(centres)):
                 break
             weights = proba[used].max(1) ** 2
-            weights /= (np.bincount(labels, weights)[labels] + self.class_prior) ** self.class_balance
-            offset = np.average(x[used] - centres[labels], 0, weights)
-            shift = (offset * used.sum() / (used.sum() + self.shrinkage_cells)).astype(np.float32)
+            weights /= np.bincount(labels, weights)[labels] ** self.class_balance
+            shift = np.average(x[used] - centres[labels], 0, weights).astype(np.float32)
             proba, _, novelty = predictor.classify(x - shift)
         collapsed = effective_classes(proba.argmax(1)) < self.least_types_kept * effective_classes(before.label)
         receded = np.median(novelty) > self.most_novelty_gain * np.median(before.feature_novelty)
