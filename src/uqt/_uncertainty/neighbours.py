@@ -2,6 +2,7 @@
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 _MOST_FOR_EXACT_SEARCH = 100_000  # below this, compiling the approximate search takes longer than the exact one
 _FEW_PAIRS = 2**16  # below this, setting up scikit-learn's search takes longer than searching: many small batches
@@ -15,9 +16,10 @@ def nearest(x: np.ndarray, k: int, among: np.ndarray | None = None) -> sparse.cs
     k, centre = min(k, len(pool)), pool.mean(0, dtype=np.float64)
     x, pool = ((values - centre).astype(np.float32) for values in (x, pool))
     if among is None and len(x) > _MOST_FOR_EXACT_SEARCH:
-        from pynndescent import NNDescent
+        with threadpool_limits(None):  # limits nothing, but restores the counts that numba resets when it starts
+            from pynndescent import NNDescent
 
-        index = NNDescent(x, n_neighbors=k, random_state=0).neighbor_graph[0]
+            index = NNDescent(x, n_neighbors=k, random_state=0).neighbor_graph[0]
         index = np.where(index < 0, np.arange(len(x))[:, None], index)
     elif len(x) * len(pool) <= _FEW_PAIRS:
         index = np.argpartition(np.square(pool).sum(1) - 2 * x @ pool.T, k - 1)[:, :k]
