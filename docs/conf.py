@@ -5,7 +5,7 @@ author = "The uqt developers"
 release = installed_version("uqt")
 
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.autosummary", "sphinx.ext.napoleon"]
-exclude_patterns = ["_build"]
+exclude_patterns = ["_build", "jupyter_execute"]
 templates_path = ["_templates"]
 default_role = "literal"
 html_theme = "sphinx_book_theme"
