@@ -18,7 +18,7 @@ from uqt._uncertainty.geometry import (
     find_prototypes,
     group_means,
     members,
-    rank_within,
+    sample_of_each,
     within_class_covariance,
 )
 
@@ -57,7 +57,7 @@ class Novelty(Part):
         that alone would move every p-value.
         """
         n_sets = self.n_sets if fold_sizes.sum() <= self.most_cells_for_sets else 1
-        samples = [_sample(y, np.maximum(fold_sizes, MIN_PROTOTYPE_SIZE), rng) for _ in range(n_sets)]
+        samples = [sample_of_each(y, np.maximum(fold_sizes, MIN_PROTOTYPE_SIZE), rng) for _ in range(n_sets)]
         centre, scale = centre_and_scale(x)
         x = (x - centre) / scale
         variances, axes = np.linalg.eigh(within_class_covariance(x[samples[0]], y[samples[0]]))
@@ -121,9 +121,3 @@ class Novelty(Part):
             return distance**self.distance_power * (2 + self.angle_floor - 2 * cosine) ** (0.5 - self.distance_power)
 
         return score
-
-
-def _sample(y: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The increasing positions of at most `sizes` random cells of each class."""
-    order = rng.permutation(len(y))
-    return np.sort(order[rank_within(y[order]) < sizes[y[order]]])

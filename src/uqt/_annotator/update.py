@@ -10,7 +10,7 @@ from uqt._annotator.predict import Predictor
 from uqt._annotator.scores import Labelled
 from uqt._features.matrix import Matrix
 from uqt._schema import LabelTree
-from uqt._uncertainty.geometry import group_means, rank_within
+from uqt._uncertainty.geometry import group_means, sample_of_each
 from uqt.models import RobustEnsemble
 
 
@@ -38,8 +38,7 @@ class Updater:
         rng: np.random.Generator,
     ) -> Annotator:
         """Return a model of the classes of `tree`, which the `labelled` cells' classes are positions in."""
-        order = rng.permutation(len(labelled.y))
-        labelled = labelled.take(order[rank_within(labelled.y[order]) < self.most_labelled_per_type])
+        labelled = labelled.take(sample_of_each(labelled.y, self.most_labelled_per_type, rng))
         matrix, n_classes = matrix.fetched(labelled.positions), len(tree.paths[-1])
         predictor, moved = Predictor.of(model, matrix, device), tree.positions_of(model.tree, -1)
         predictor.transform.check(matrix, labelled.positions)

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from uqt._features import scales
+from uqt._features.gene_names import names_at
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor, Transform
 from uqt._features.sample_genes import SampleGenes, completed, fit_factors, variable_genes
@@ -54,7 +55,7 @@ class Expression(Preprocessor):
         kept, scale, level, variance, examples = variable_genes(matrix, positions, self.n_top_genes)
         unscaled = replace(
             self,
-            genes=[[naming[gene] for gene in kept] for naming in matrix.genes],
+            genes=names_at(matrix.genes, kept),
             scale=scale,
             small_values_are_linear=bool(scale == scales.LINEAR and np.quantile(examples.max(1), 0.01) < 100),
             level=level,

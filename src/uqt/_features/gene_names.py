@@ -37,6 +37,16 @@ def match_genes(wanted: Namings, offered: Namings) -> sparse.csr_array:
     return weights
 
 
+def names_at(genes: Namings, positions: np.ndarray) -> list[list[str]]:
+    """Keep some genes, under each naming."""
+    return [[naming[gene] for gene in positions] for naming in genes]
+
+
+def are_named(genes: Namings) -> np.ndarray:
+    """Whether each column has a name. Antibodies and the like have none."""
+    return np.any([np.array(naming) != "" for naming in genes], 0)
+
+
 def too_few_genes(missing: Sequence[str], n_wanted: int, offered: Sequence[str], role: str = "query") -> ValueError:
     """The refusal of a query that shares too few genes with a model."""
     return ValueError(

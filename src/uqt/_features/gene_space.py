@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 import numpy as np
 from scipy import sparse
 
-from uqt._features.gene_names import match_genes
+from uqt._features.gene_names import match_genes, names_at
 from uqt._features.matrix import Matrix, spread_out
 from uqt._part import Part, learnt
 from uqt._threads import in_threads
@@ -90,7 +90,7 @@ class GeneSpace(Part):
         shares = (1 / depths.clip(1e-30) * (depths > 0)) @ x
         fitted = replace(
             self,
-            genes=[[naming[gene] for gene in everything.present] for naming in matrix.genes],
+            genes=names_at(matrix.genes, everything.present),
             shares=(shares / shares.sum()).astype(np.float32),
             depth=float(np.clip(np.median(depths[depths > 0]), self.least_depth, self.most_depth)),
         )

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from uqt._features.gene_names import are_named
+
 _CHUNK_CELLS, _CHUNK_VALUES = 16_384, 2**23
 _EXAMPLES = 200
 _SPARSITY = 5  # a sparse matrix holds at most about one value in this many
@@ -92,7 +94,7 @@ class Matrix:
         assert self.genes is not None
         cells = self.examples()
         cells = np.asarray(cells.toarray() if sparse.issparse(cells) else cells, np.float32)
-        return np.nan_to_num(cells[:, np.any([np.array(naming) != "" for naming in self.genes], 0)])
+        return np.nan_to_num(cells[:, are_named(self.genes)])
 
     def read(self, positions: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
         """Return the cells at increasing `positions`, dense and finite."""

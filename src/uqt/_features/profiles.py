@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
+from uqt._features.gene_names import names_at
 from uqt._features.gene_space import GeneReader, GeneSpace, has_counts, product, type_moments
 from uqt._features.matrix import Matrix
 from uqt._messages import listing, warn
@@ -120,7 +121,7 @@ class Profiles(GeneSpace):
         kept = np.sort(np.argsort(-self.weight, kind="stable")[: self.most_values // len(self.mean)])
         return replace(
             self,
-            genes=[[naming[gene] for gene in kept] for naming in self.genes],
+            genes=names_at(self.genes, kept),
             depth=self.depth * float(self.shares[kept].sum()),
             **{name: getattr(self, name)[..., kept] for name in ("shares", "mean", "spread", "overall", "weight")},
         )

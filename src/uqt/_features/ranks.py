@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from uqt._features import scales
 from uqt._features.expression import Expression
+from uqt._features.gene_names import names_at
 from uqt._features.matrix import Matrix
 from uqt._features.preprocessor import Preprocessor, Transform
 from uqt._features.sample_genes import SampleGenes, completed, fit_factors, variable_genes
@@ -74,7 +75,7 @@ class Ranks(Preprocessor):
         factors, noise = fit_factors(features, self.n_factors)
         fitted = replace(
             self,
-            genes=[[naming[gene] for gene in chosen.columns] for naming in matrix.genes],
+            genes=names_at(matrix.genes, chosen.columns),
             quantiles=quantiles,
             mean=x.mean(0),
             spread=spread,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from uqt._features import scales
-from uqt._features.gene_names import Namings, match_genes, too_few_genes
+from uqt._features.gene_names import Namings, are_named, match_genes, too_few_genes
 from uqt._features.matrix import Matrix, spread_out
 from uqt._messages import listing, warn
 from uqt.exceptions import GeneWarning
@@ -34,7 +34,7 @@ def variable_genes(matrix: Matrix, positions: np.ndarray, n: int) -> VariableGen
         sums += x.sum(0)
         squares += np.square(x).sum(0)
     level = sums / len(positions)
-    variance = (squares / len(positions) - level**2) * (np.array(matrix.genes) != "").any(0)
+    variance = (squares / len(positions) - level**2) * are_named(matrix.genes)
     kept = np.sort(np.argsort(-variance, kind="stable")[: min(n, (variance > 1e-9).sum())])
     if not len(kept):
         raise ValueError("All labelled samples have the same expression. Check use_rep and layer.")

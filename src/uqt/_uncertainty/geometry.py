@@ -28,11 +28,6 @@ def members(groups: np.ndarray) -> list[np.ndarray]:
     return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1) if len(groups) else []
 
 
-def rank_within(groups: np.ndarray) -> np.ndarray:
-    """How many earlier cells are of the same group."""
-    return pd.Series(groups).groupby(groups).cumcount().to_numpy()
-
-
 def group_means(x: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
     """Mean row of each group; zero for an empty one."""
     weights = 1 / np.bincount(groups, minlength=n_groups)[groups]
@@ -51,6 +46,13 @@ def centre_and_scale(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     x = x[:: 1 + len(x) // _ROWS_FOR_MOMENTS]
     scale = np.sqrt(x.var(0, dtype=np.float64).mean())
     return x.mean(0, dtype=np.float64).astype(np.float32), np.array(scale or 1, np.float32)
+
+
+def sample_of_each(y: np.ndarray, most: np.ndarray | int, rng: np.random.Generator) -> np.ndarray:
+    """The increasing positions of random cells, up to `most` of each class: one number, or one for each class."""
+    order = rng.permutation(len(y))
+    rank = pd.Series(order).groupby(y[order]).cumcount().to_numpy()
+    return np.sort(order[rank < (most if isinstance(most, int) else most[y[order]])])
 
 
 def find_prototypes(x: np.ndarray, y: np.ndarray, n_classes: int, budget: int, rng: np.random.Generator) -> Prototypes:

@@ -178,10 +178,8 @@ def fit(
             f"{matrix.place} holds z-scores, which depend on the cohort: a query scaled by itself is labelled wrongly "
             "unless it has the reference's mix of types. Fit on counts or log values if you have them.",
         )
-    preprocessor, normals = (
-        FEATURES[kind].configured(n_top_genes=n_top_genes).suited_to(matrix, background is not None),
-        None,
-    )
+    preprocessor = FEATURES[kind].configured(n_top_genes=n_top_genes).suited_to(matrix, background is not None)
+    normals = None
     if background is not None:
         normals = read_background(adata, background, background_key, batch_key, matrix, trains, preprocessor)
     elif background_key is not None:

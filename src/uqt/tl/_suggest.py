@@ -12,10 +12,11 @@ from uqt._adata.slots import find_record
 from uqt._adata.writing import check_writable, own_obs
 from uqt._messages import logger
 from uqt._uncertainty.neighbours import nearest
+from uqt._uncertainty.populations import SEARCH
 from uqt.metrics._checks import check_count
 from uqt.tl._populations.evidence import gather
 
-_MOST_CANDIDATES, _NEIGHBOURS = 20_000, 15
+_MOST_CANDIDATES = 20_000
 #: A cell is worth its predictive uncertainty, plus this much of the evidence for a new type, plus this much anyway.
 _NOVEL_WORTH, _LEAST_WORTH = 0.3, 0.02
 
@@ -77,7 +78,7 @@ def suggest(
     if purpose == "calibrate":
         return query.obs_names[generator.choice(cells[is_open], n, replace=False)]
 
-    evidence = gather(query, key, cells, None, None, _NEIGHBOURS)
+    evidence = gather(query, key, cells, None, None, SEARCH.n_neighbours)
     worth = get.result(query, "predictive_uncertainty", key).to_numpy(float)[cells]
     worth = (worth + _NOVEL_WORTH * evidence.strength.clip(0, 2) + _LEAST_WORTH)[is_open]
     names = query.obs_names[cells[is_open][_cover(evidence.places[is_open], worth, n, generator)]]
