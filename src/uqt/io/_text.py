@@ -7,9 +7,9 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Generator, Iterable
+from datetime import date
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from uqt._files import way_to_anndata
@@ -100,19 +100,28 @@ def _check_size(size: int, limit: int) -> None:
         raise ValueError(f"Uncompressed, it is larger than the limit of {limit / 2**30:g} GiB. Split it by samples.")
 
 
-def _excel_cells(path: Path, sheet: str | None) -> np.ndarray:
-    from python_calamine import CalamineError
+def _excel_cells(path: Path, sheet: str | None) -> list[list[str]]:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
     try:
         if path.suffix.lower() != ".xls":
             with zipfile.ZipFile(path) as archive:
                 _check_size(sum(member.file_size for member in archive.infolist()), MAX_EXCEL_BYTES)
-        sheets = pd.read_excel(path, None, header=None, dtype=str, keep_default_na=False, engine="calamine")
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            names = [each.name for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"It is not an Excel workbook ({error}). If it is text, rename it to .txt.") from error
-    first, *others = [name for name, cells in sheets.items() if cells.size] or list(sheets)
+    first, *others = [name for name, cells in sheets.items() if cells.height] or list(sheets)
     if sheet is None and others:
         warn(InputWarning, f"Reading the sheet {first!r} of {path}; `sheet=` picks another: {listing(others)}.")
     if sheet not in (None, *sheets):
         raise ValueError(f"It has no sheet {sheet!r}. Set `sheet=` to one of {listing(sheets)}.")
-    return sheets[sheet or first].fillna("#N/A").to_numpy()
+    return [list(map(_cell_text, row)) for row in sheets[sheet or first].to_python(skip_empty_area=False)]
+
+
+def _cell_text(value: object) -> str:
+    """Excel keeps whole numbers as floats, and pandas' form of a date is the one that the readers know."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(pd.Timestamp(value) if isinstance(value, date) else value)
