@@ -1,5 +1,6 @@
 """The words that results are made of, and the tree of labels."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,6 +73,8 @@ ANCHOR, NO_ANCHOR = "anchor", -1
 #: The entry of a model's `origin` that has the number of profiles, if its cells were simulated from some.
 SIMULATED = "simulated_from_profiles"
 
+#: The name of a query's one batch, if no column tells its batches.
+WHOLE_QUERY = "the query"
 #: In place of a batch, for the cells that a model learns from.
 REFERENCE = -1
 
@@ -87,6 +90,11 @@ def with_reason(reasons: np.ndarray, which: np.ndarray | bool, reason: str) -> n
     code = REASONS.index(reason)
     applies = which & ((reasons == NO_REASON) | (reasons > code))
     return np.where(applies, np.int8(code), reasons)
+
+
+def is_among(reasons: np.ndarray, names: Iterable[str]) -> np.ndarray:
+    """Whether each position in `REASONS` is that of one of these."""
+    return np.isin(reasons, [REASONS.index(name) for name in names])
 
 
 class Exclusions(NamedTuple):

@@ -8,14 +8,15 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt._adata import slots
-from uqt._adata.annotation import renamed_cells, status_word
-from uqt._adata.columns import cross_counts, in_memory, read_groups
+from uqt._adata.columns import in_memory, read_groups
 from uqt._adata.label_issues import read_label_issues
 from uqt._adata.labels import class_positions
 from uqt._adata.outcomes import read_outcomes
 from uqt._adata.populations import counts_as_novel, is_artefact, read_populations, read_states
 from uqt._adata.record import find_record, lost
 from uqt._schema import STATUSES
+from uqt._uncertainty.geometry import cross_counts
+from uqt._words import renamed_cells, status_word
 
 __all__ = [
     "composition",

@@ -14,6 +14,7 @@ from uqt._storage.file import FORMAT_VERSION
 from uqt.datasets._orthologues import Partners, with_orthologues
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
+import droplets
 import synthetic
 from library import GENES, LYMPHOCYTE, NK, B, T, cells_of, mean_profiles
 from synthetic import QUICK, QUICK_PARAMS, SCALES, blobs, in_liver, tissues, tumours, with_values
@@ -37,10 +38,10 @@ def write(name, model, query):
         write_results("annotated" if name == "tree" else "biopsies", query)
 
 
-def write_results(name, adata):
+def write_results(name, adata, **options):
     if not (FOLDER / f"{name}.h5ad").exists():
         with ad.settings.override(allow_write_nullable_strings=True):
-            adata.write_h5ad(FOLDER / f"{name}.h5ad")
+            adata.write_h5ad(FOLDER / f"{name}.h5ad", **options)
 
 
 def cells():
@@ -126,6 +127,14 @@ def write_gene_models():
     write_results("fitted_two_views", both)
 
 
+def write_every_kind():
+    """A new type, a state, doublets and poor cells."""
+    model = uqt.tl.fit(droplets.drawn(droplets.known(60), seed=0), "truth", batch_key="donor", **QUICK)
+    query = droplets.of_every_kind()[:500].copy()
+    uqt.tl.predict(query, model, batch_key="donor")
+    write_results("every_kind", query, compression="gzip")
+
+
 def write_profile_model():
     """Of human profiles, with terms and orthologues, on mouse cells."""
     model = uqt.tl.fit(mean_profiles(), features="profiles", orthologues=False, n_top_genes=100, **QUICK)
@@ -140,4 +149,5 @@ if __name__ == "__main__":
     write_embedding_models()
     write_expression_models()
     write_gene_models()
+    write_every_kind()
     write_profile_model()

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from uqt._files import way_to_anndata
 from uqt._messages import listing
+from uqt._schema import WHOLE_QUERY
 
 MISSING_GROUP = "(missing)"
-_WHOLE_QUERY = "the query"
 
 
 def obs_column(adata: AnnData, key: str, argument: str) -> pd.Series:
@@ -92,14 +92,6 @@ def read_mask(adata: AnnData, mask: str | ArrayLike, argument: str) -> np.ndarra
 def read_batches(adata: AnnData, batch_key: str | None) -> tuple[np.ndarray, list[str]]:
     """Each cell's batch, and the batches' names. Without `batch_key`, all are of one."""
     if batch_key is None:
-        return np.zeros(adata.n_obs, np.int8), [_WHOLE_QUERY]
+        return np.zeros(adata.n_obs, np.int8), [WHOLE_QUERY]
     groups = read_groups(adata, batch_key, "batch_key")
     return groups.codes, [str(name) for name in groups.categories]
-
-
-def cross_counts(groups: pd.Categorical, values: pd.Categorical) -> pd.DataFrame:
-    """Cross-tabulate, keeping empty categories and leaving out missing values."""
-    shape, known = (len(groups.categories), len(values.categories)), values.codes >= 0
-    cells = np.ravel_multi_index((groups.codes[known], values.codes[known]), shape)
-    counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
-    return pd.DataFrame(counts, index=groups.categories, columns=values.categories)

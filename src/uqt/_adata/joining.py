@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.annotation import without_numbers
 from uqt._adata.record import Record, find_record
 from uqt._adata.slots import category_orders, matrix_names, result_keys, result_names, slot
 from uqt._adata.writing import replace_results
 from uqt._messages import listing
 from uqt._schema import ANCHOR
+from uqt._words import without_numbers
 
 _OF_ONE_RUN = ("batches", "anchors", "populations")
 # "novel 1" is another population in each part, so these columns are dropped, like the table.

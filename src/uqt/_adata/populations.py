@@ -1,18 +1,20 @@
 """What the search for novel populations reads from an AnnData, and what it stores there."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.annotation import states_among
-from uqt._adata.members import of_members
 from uqt._adata.record import find_record
 from uqt._adata.slots import annotation_name, read_record, read_result, result_names, texts
-from uqt._adata.writing import add_results
 from uqt._schema import ARTEFACTS
+from uqt._words import states_among
+
+if TYPE_CHECKING:
+    from uqt._query.populations import Populations
 
 #: Earlier releases stored none of these, and took every population for a new type.
 _LATER_COLUMNS = {"kind": "new type", "markers_kept": "", "markers_lost": "", "raised": ""}
@@ -84,18 +86,11 @@ def read_states(adata: AnnData, key: str) -> pd.Categorical:
     return annotation.set_categories(states_among(annotation.categories, labels))
 
 
-def write_populations(
-    adata: AnnData,
-    key: str,
-    table: pd.DataFrame,
-    n_found: int,
-    sources: Mapping[str, pd.DataFrame],
-    codes: np.ndarray,
-    novelty: np.ndarray,
-) -> None:
-    """Store a table of `n_found` populations and then candidates, its counts by source, and each cell's row in it."""
-    stored = {}
-    columns: dict[str, Any] = {"population_novelty": novelty}
+def stored_populations(populations: Populations) -> tuple[dict[str, pd.Categorical], dict[str, Any]]:
+    """The columns of obs, and the entry of the record."""
+    table, sources, codes = populations
+    n_found = len(populations.found)
+    stored, columns = {}, {}
     for name, rows in [("population", slice(n_found)), ("candidate", slice(n_found, None))]:
         part = table[rows]
         columns[name] = pd.Categorical.from_codes(codes, list(table.index)).set_categories(list(part.index))
@@ -110,8 +105,7 @@ def write_populations(
                 for by, counts in sources.items()
             },
         }
-    columns |= of_members(adata, key, table["kind"][:n_found], columns["population"].codes)
-    add_results(adata, key, columns, populations=stored["population"] | {"candidates": stored["candidate"]})
+    return columns, stored["population"] | {"candidates": stored["candidate"]}
 
 
 def read_populations(adata: AnnData, key: str, by: str | None, candidates: bool) -> pd.DataFrame:

@@ -1,43 +1,61 @@
 """Counting the finished results, for the log and for the table of batches."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.columns import read_batches
-from uqt._adata.populations import has_reason, in_reference
+from uqt._adata.populations import has_reason, in_reference, read_populations
 from uqt._adata.provenance import unit_of
+from uqt._adata.record import Record
 from uqt._adata.slots import read_record, read_result, slot, texts
-from uqt._adata.terms import ontology_ids
-from uqt._adata.writing import add_results
 from uqt._messages import counted, logger
 from uqt._schema import POOR, STATUSES
 
 
-def tally(adata: AnnData, key: str) -> None:
-    """Bring the terms and each batch's shares up to date, and sum up the query, or else the reference."""
-    record, status, in_query = read_record(adata, key), read_result(adata, key, "status"), ~in_reference(adata, key)
-    if ids := ontology_ids(adata, key):
-        add_results(adata, key, ids)
+def batch_shares(
+    adata: AnnData, record: Record, columns: Mapping[str, pd.Categorical], in_query: np.ndarray
+) -> Mapping[str, Any] | None:
+    """The table of batches, with each one's shares of novel cells, doublets and poor cells."""
+    if record.batches is None or record.batch_key not in (None, *adata.obs.columns):
+        return record.batches
+    codes, names = read_batches(adata, record.batch_key)
     flags = {
-        "novel": (status == "novel").to_numpy(),
-        "doublets": has_reason(adata, key, "doublet"),
-        "low_quality": has_reason(adata, key, *POOR),
+        "novel": columns["status"] == "novel",
+        "doublets": columns["reason"] == "doublet",
+        "low_quality": columns["reason"].isin(POOR),
     }
-    if record.batches is not None and (record.batch_key is None or record.batch_key in adata.obs.columns):
-        codes, names = read_batches(adata, record.batch_key)
-        sizes = np.bincount(codes[in_query], minlength=len(names))
-        found = {name: size for name, size in zip(names, sizes, strict=True) if size}
-        # The table describes the run, so it stays as it is once cells were dropped or joined.
-        if list(found.items()) == list(zip(texts(record.batches["batch"]), record.batches["n"], strict=True)):
-            counts = {name: np.bincount(codes[in_query], each[in_query], len(names)) for name, each in flags.items()}
-            shares = {name: (n[sizes > 0] / sizes[sizes > 0]).tolist() for name, n in counts.items()}
-            unlike = {"unlike": record.batches.get("unlike", record.batches.get("novel"))}
-            add_results(adata, key, {}, batches={**record.batches, **unlike, **shares})
+    by_batch = pd.DataFrame(flags)[in_query].groupby(codes[in_query])
+    sizes = [(names[batch], n) for batch, n in by_batch.size().items()]
+    # The table describes the run, so it stays as it is once cells were dropped or joined.
+    if sizes != list(zip(texts(record.batches["batch"]), record.batches["n"], strict=True)):
+        return record.batches
+    unlike = record.batches.get("unlike", record.batches.get("novel"))
+    return {**record.batches, "unlike": unlike, **by_batch.mean().to_dict("list")}
 
+
+def log_results(adata: AnnData, key: str) -> None:
+    """Sum up the query, or else the reference."""
+    record, status, in_query = read_record(adata, key), read_result(adata, key, "status"), ~in_reference(adata, key)
+    unit = unit_of(adata, record)
+    if record.populations is not None:
+        _log_populations(adata, key, unit)
+        if record.genes is None and unit == "cell":
+            logger.info("Without genes, a new type cannot be told from a new state, doublets or poor cells.")
     cells = in_query if in_query.any() else ~in_query
-    unit = f"unlabelled {unit_of(adata, record)}" if not cells.all() else unit_of(adata, record)
+    unit = unit if cells.all() else f"unlabelled {unit}"
     statuses = ", ".join(f"{(status[cells] == name).mean():.1%} {name}" for name in STATUSES)
     logger.info("Wrote obs[%r]. Of %s: %s.", slot(key, "annotation"), counted(int(cells.sum()), unit), statuses)
-    doublets, poor = (100 * flags[name][cells].mean() for name in ("doublets", "low_quality"))
+    doublets, poor = (100 * has_reason(adata, key, *reasons)[cells].mean() for reasons in (["doublet"], POOR))
     if doublets or poor:
         logger.info("Of all, %.1f%% are doublets and %.1f%% of low quality. They count as ambiguous.", doublets, poor)
+
+
+def _log_populations(adata: AnnData, key: str, unit: str) -> None:
+    found, candidates = (read_populations(adata, key, None, each) for each in (False, True))
+    logger.info("Found %s unlike the reference.", counted(len(found), "population"))
+    for name, row in pd.concat([found, candidates.assign(kind="below the threshold")]).iterrows():
+        logger.info("  %s (%s): %s near %s.", name, row["kind"], counted(row["n"], unit), row["nearest"])

@@ -1,13 +1,15 @@
 """Cell Ontology terms: a reference's column of them, and the column that a query gets."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from uqt._adata.columns import obs_column
-from uqt._adata.slots import read_record, read_result, texts
+from uqt._adata.slots import texts
 from uqt._messages import listing, warn
 from uqt.exceptions import InputWarning
 
@@ -46,12 +48,8 @@ def read_terms(adata: AnnData, labels_key: str, labels: pd.Categorical, rows: np
     return complete
 
 
-def ontology_ids(adata: AnnData, key: str) -> dict[str, pd.Categorical]:
-    """The column that follows from the finished annotation, if the model has terms."""
-    stored = read_record(adata, key).terms
-    if stored is None:
-        return {}
+def ontology_ids(annotation: pd.Categorical, stored: Mapping[str, Any]) -> pd.Categorical:
+    """The column that follows from the annotation, by the terms that the record has."""
     terms = dict(zip(texts(stored["name"]), texts(stored["term"]), strict=True))
-    annotation = pd.Categorical(read_result(adata, key, "annotation"))
     ids = pd.Categorical([*(terms.get(str(name), UNKNOWN) for name in annotation.categories), np.nan])
-    return {"ontology_id": ids[annotation.codes]}
+    return ids[annotation.codes]

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.annotation import annotate
 from uqt._adata.columns import check_anndata, in_memory
 from uqt._adata.features import source_name
 from uqt._adata.gene_record import gene_record
+from uqt._adata.populations import in_reference, stored_populations
 from uqt._adata.record import Record, find_record, is_record
 from uqt._adata.slots import (
     category_orders,
@@ -25,12 +25,16 @@ from uqt._adata.slots import (
     slot,
     umap_slot,
 )
+from uqt._adata.tallies import batch_shares, log_results
+from uqt._adata.terms import ontology_ids
 from uqt._messages import listing
 from uqt._schema import ANCHOR, MATRICES, OBS_RESULTS
 from uqt._views.matrix import Matrix
 
 if TYPE_CHECKING:
     from uqt._model.annotator import Annotator
+    from uqt._query.decision import Decision
+    from uqt._query.populations import Populations
     from uqt._query.results import Results
 
 #: SpatialData marks its tables with this entry of uns, and allows only some characters in their keys.
@@ -81,7 +85,6 @@ def write_annotation(
     if model.host is not None:
         details |= {"organs": list(model.host.organs), "host_check": dict(model.host.held_out)}
     if model.ontology is not None:
-        check_writable(adata, key, writes=["ontology_id"])  # it is added last, when a refusal would be too late
         details["terms"] = model.ontology.terms(model.answers)
     matrices = {slot(key, name): results[name] for name in MATRICES if name in results}
     if "anchors" in annotation.details:
@@ -103,16 +106,43 @@ def write_annotation(
     )
     if record.level in model.tree.levels:
         record = replace(record, level=levels[model.tree.levels.index(record.level)])
-    results["annotation"] = annotate(results["status"], results["reason"], results["resolved_label"], model.answers)
     if len(levels) == 1:
         del results["resolved_label"]
     categories = category_orders(record)
     columns = {
-        name: pd.Categorical.from_codes(results[name], categories[name]) if name in categories else results[name]
-        for name in (*OBS_RESULTS, *level_results(levels))
-        if name in results
+        name: pd.Categorical.from_codes(values, categories[name]) if name in categories else values
+        for name, values in results.items()
     }
-    replace_results(adata, key, columns, matrices, record)
+    assert annotation.decision is not None
+    decided, record = _decided(adata, record, annotation.decision, annotation.populations, annotation.in_query)
+    columns |= decided
+    ordered = {name: columns[name] for name in (*OBS_RESULTS, *level_results(levels)) if name in columns}
+    replace_results(adata, key, ordered, matrices, record)
+    log_results(adata, key)
+
+
+def write_search(adata: AnnData, key: str, decision: Decision, populations: Populations, novelty: np.ndarray) -> None:
+    """Replace the populations under `key`, and all that follows from them."""
+    columns, record = _decided(adata, find_record(adata, key), decision, populations, ~in_reference(adata, key))
+    if "annotation" not in result_names(adata, key):  # the first release wrote neither
+        columns = {name: columns[name] for name in ("population", "candidate")}
+    columns["population_novelty"] = novelty
+    add_results(adata, key, columns, populations=record.populations, batches=record.batches)
+    log_results(adata, key)
+
+
+def _decided(
+    adata: AnnData, record: Record, decision: Decision, populations: Populations | None, in_query: np.ndarray
+) -> tuple[dict[str, Any], Record]:
+    """The columns and the record that follow from a decision."""
+    columns = decision._asdict()
+    if record.terms is not None:
+        columns["ontology_id"] = ontology_ids(decision.annotation, record.terms)
+    if populations is not None:
+        memberships, stored = stored_populations(populations)
+        columns |= memberships
+        record = replace(record, populations=stored)
+    return columns, replace(record, batches=batch_shares(adata, record, columns, in_query))
 
 
 def _level_names(adata: AnnData, levels: Sequence[str]) -> list[str]:

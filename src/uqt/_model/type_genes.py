@@ -26,6 +26,7 @@ class TypeGenes:
     mean: np.ndarray  # types x genes, as is the spread
     spread: np.ndarray
     read: Callable[[np.ndarray], sparse.csr_array]  # from the positions of query cells to the same scale
+    of_cells: bool = True  # and not of tissue samples
 
     @classmethod
     def from_profiles(cls, profiles: Profiles, genes: Matrix) -> "TypeGenes":
@@ -44,7 +45,7 @@ class TypeGenes:
         def read(positions: np.ndarray) -> sparse.csr_array:
             return sparse.csr_array(np.nan_to_num(transform.all(matrix, positions)[:, columns]))
 
-        return cls(np.array(list(transform.genes.values()), object), mean, np.ones_like(mean), read)
+        return cls(np.array(list(transform.genes.values()), object), mean, np.ones_like(mean), read, of_cells=False)
 
     def shift(self, moments: TypeMoments) -> np.ndarray:
         """What most of the query's types have in common, which is the laboratory and not biology."""

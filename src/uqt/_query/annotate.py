@@ -6,26 +6,35 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from uqt._messages import track
 from uqt._model.annotator import Annotator
 from uqt._model.class_report import as_confidence, warn_of_rates_out_of_reach
 from uqt._model.thresholds import Candidates
+from uqt._model.type_genes import TypeGenes
 from uqt._query import advice
+from uqt._query.decision import decide
 from uqt._query.gaps import warn_of_gaps, without_gaps
 from uqt._query.model import QueryModel
-from uqt._query.populations import Survey, as_novelty
+from uqt._query.populations import Findings, Populations, Survey, Surveyed, as_novelty
 from uqt._query.rare import with_rare_populations
 from uqt._query.results import Results
 from uqt._query.run import Columns, Options, Run
 from uqt._query.sampling import batch_samples, members_by_batch, without_droplets
+from uqt._query.search import Search
 from uqt._query.verdict import Verdict, assess
-from uqt._schema import ANCHOR, MAPPING_QUALITIES, NO_ANCHOR, NO_REASON, REASONS, REFERENCE, STATUSES
+from uqt._schema import ANCHOR, MAPPING_QUALITIES, NO_ANCHOR, NO_REASON, REASONS, REFERENCE, STATUSES, WHOLE_QUERY
 from uqt._views.matrix import Matrix
 
 
 def annotate(
-    model: Annotator, matrix: Matrix, batches: np.ndarray, batch_names: list[str], options: Options, results: Results
+    model: Annotator,
+    matrix: Matrix,
+    batches: np.ndarray,
+    batch_names: list[str] | None,
+    options: Options,
+    results: Results,
 ) -> None:
     """Annotate the cells that `results` does not have yet, and rate the mapping of each batch.
 
@@ -61,7 +70,7 @@ def annotate(
     columns["mapping"] = np.full(len(batches), MAPPING_QUALITIES.index("ok"), np.int8)
     for batch, cells in members.items():
         columns["mapping"][cells] = MAPPING_QUALITIES.index(verdicts[batch].verdict)
-    names = [batch_names[batch] for batch in members]
+    names = [WHOLE_QUERY if batch_names is None else batch_names[batch] for batch in members]
     advice.warn_of_batches(run, columns, dict(zip(names, members.values(), strict=True)))
     if members:
         advice.warn_of_simulation(model, dict(zip(names, verdicts.values(), strict=True)))
@@ -70,9 +79,12 @@ def annotate(
         del columns["doublet_score"]
     else:
         columns["doublet_score"][~in_query] = np.nan
+    findings = _findings(run, columns)
     if run.query is not None and run.query.neighbours is not None:
         survey = Survey.of(run.query.neighbours.anchors, run.query.neighbours.pooled)
         _add_survey(results, with_rare_populations(survey, run, matrix, batches, columns), run)
+        results.populations = _populations(run, matrix, findings, results, batches, batch_names)
+    results.decision, results.in_query = decide(findings, results.populations), in_query
 
 
 def adapted(alone: Run, matrix: Matrix, batches: np.ndarray) -> Run:
@@ -112,6 +124,42 @@ def _decide(run: Run, columns: Columns, cells: np.ndarray) -> float:
     for name, values in decision._asdict().items():
         columns[name][cells] = values
     return float(max_risks[policy.level].max())
+
+
+def _findings(run: Run, columns: Columns) -> Findings:
+    model = run.scorer.model
+    classes = model.tree.paths[-1]
+    return Findings(
+        label=pd.Categorical.from_codes(columns["labels"][:, -1], classes),
+        runner_up=pd.Categorical.from_codes(columns["runner_up"], classes),
+        confidence=columns["confidences"][:, -1],
+        trusted=pd.Categorical.from_codes(columns["resolved_label"], model.answers.all_nodes()),
+        is_confident=columns["status"] == STATUSES.index("confident"),
+        is_unlike=columns["is_unlike"],
+        reason=columns["reason"],
+        has_failed=columns["mapping"] == MAPPING_QUALITIES.index("failed"),
+    )
+
+
+def _populations(
+    run: Run, matrix: Matrix, findings: Findings, results: Results, batches: np.ndarray, batch_names: list[str] | None
+) -> Populations:
+    model, columns = run.scorer.model, results.columns
+    cells = np.flatnonzero((batches != REFERENCE) & (findings.reason != REASONS.index("no counts")))
+    survey = Survey(**results.details["anchors"])
+    surveyed = Surveyed(survey, columns[ANCHOR][cells], columns["population_novelty"][cells])
+    sources = {}
+    if batch_names is not None:
+        sources["sample"] = pd.Categorical.from_codes(batches[cells], batch_names).remove_unused_categories()
+
+    def read_types(positions: np.ndarray) -> TypeGenes | None:
+        if model.features.unit == "sample":
+            return TypeGenes.from_features(model.features, model.novelty.centres, matrix.fetched(positions))
+        if model.profiles is None or matrix.gene_view is None:
+            return None
+        return TypeGenes.from_profiles(model.profiles, matrix.gene_view.fetched(positions))
+
+    return Search(findings, cells, surveyed, read_types, run.options.rates.novelty_rate, True, sources).run()
 
 
 def _add_survey(results: Results, survey: Survey, run: Run) -> None:

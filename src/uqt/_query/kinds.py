@@ -1,12 +1,18 @@
 """What a group of cells that is unlike the reference is, by its mean genes."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from uqt._model.adaptation import Adaptation
 from uqt._model.type_genes import TypeGenes
+from uqt._query.populations import Findings
+from uqt._schema import is_among
+from uqt._uncertainty.geometry import members
 from uqt._views.gene_space import type_moments
+from uqt._views.matrix import spread_out
 
 #: A group is a state of its type if the share of that type's markers that it has lost, plus its doubt, is below this.
 _MAX_LOSS = 0.22
@@ -14,6 +20,34 @@ _MAX_LOSS = 0.22
 _N_GENES, _MIN_OWN_GENES = 6, 1.0
 #: Without any, it is doublets if this share of its cells score so.
 _MIN_DOUBLETS = 0.3
+_CELLS_PER_GROUP, _ORDINARY_CELLS = 200, 2000
+#: Where genes cannot tell, a group is taken for a new type.
+_WITHOUT_GENES = {"kind": "new type", "has_own_genes": True, "markers_kept": "", "markers_lost": "", "raised": ""}
+
+#: From increasing positions to the genes of those cells and of the types, if there are any.
+ReadTypes = Callable[[np.ndarray], TypeGenes | None]
+
+
+def kinds_of(cells: Findings, positions: np.ndarray, groups: np.ndarray, read_types: ReadTypes) -> pd.DataFrame:
+    """A row for each group from 0 up: its `kind`, the genes that show it, and the code of its commonest `label`."""
+    label, runner_up = cells.label.codes, cells.runner_up.codes
+    is_poor, is_doublet = is_among(cells.reason, ["low quality"]), is_among(cells.reason, ["doublet"])
+    samples = [spread_out(own, _CELLS_PER_GROUP) for own in members(groups) if groups[own[0]] >= 0]
+    ordinary = spread_out(np.flatnonzero((groups < 0) & ~is_poor & ~is_doublet), _ORDINARY_CELLS)
+
+    types = read_types(positions[np.sort(np.concatenate([ordinary, *samples]))]) if samples else None
+    kinds = None if types is None else Kinds.of(types, positions[ordinary], label[ordinary])
+    rows = []
+    for own in samples:
+        row = _WITHOUT_GENES | {"label": np.bincount(label[own]).argmax()}
+        if kinds is not None:
+            mean = kinds.types.read(positions[own]).mean(0)
+            group = Group(mean, label[own], runner_up[own], cells.confidence[own], is_doublet[own])
+            row |= kinds.judge(group, kinds.types.of_cells)
+        if is_poor[own].mean() > 0.5:
+            row["kind"] = "low quality"
+        rows.append(row)
+    return pd.DataFrame(rows, columns=[*_WITHOUT_GENES, "label"]).astype({"has_own_genes": bool, "label": int})
 
 
 class Group(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from uqt._model.adaptation import Adaptation
@@ -31,6 +32,49 @@ class Survey(NamedTuple):
         links, cluster = anchors.graph.tocoo(), pooled.cluster
         leak = np.bincount(links.row, links.data * (cluster[links.row] != cluster[links.col]))
         return cls(anchors.coordinates.astype(np.float32), pooled.total, cluster, leak.astype(np.float32))
+
+
+class Findings(NamedTuple):
+    """What a run found of each cell, before populations have their say. A missing label marks one that it skipped."""
+
+    label: pd.Categorical
+    runner_up: pd.Categorical
+    confidence: np.ndarray
+    trusted: pd.Categorical  # the finest name whose risk is low enough
+    is_confident: np.ndarray
+    is_unlike: np.ndarray  # whether its own novelty is beyond the threshold
+    reason: np.ndarray  # a position in `REASONS`
+    has_failed: np.ndarray  # whether its batch has
+
+    def take(self, cells: np.ndarray) -> "Findings":
+        """Keep some cells."""
+        return Findings(*(values[cells] for values in self))
+
+
+class Surveyed(NamedTuple):
+    """Anchors, and what follows for each of some cells."""
+
+    survey: Survey
+    anchor: np.ndarray
+    novelty: np.ndarray  # pooled, on the scale of one cell's
+
+
+class Populations(NamedTuple):
+    """The populations, and after them the candidates that fell short."""
+
+    table: pd.DataFrame
+    counts: dict[str, pd.DataFrame]  # by sample and by condition
+    codes: np.ndarray  # each cell's row, or -1
+
+    @property
+    def found(self) -> pd.DataFrame:
+        """The rows without the candidates."""
+        return self.table[self.table["passes"]]
+
+    @property
+    def found_codes(self) -> np.ndarray:
+        """Each cell's row among those."""
+        return np.where(self.codes < len(self.found), self.codes, -1)
 
 
 def as_novelty(pooled: np.ndarray, with_genes: bool, scale: NoveltyScale, constants: Adaptation) -> np.ndarray:

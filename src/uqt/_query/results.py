@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from uqt._query.decision import Decision
+from uqt._query.populations import Populations
 from uqt._schema import MATRICES
 from uqt._views.matrix import as_slice
 
@@ -19,8 +21,11 @@ class Results:
     columns: dict[str, Any] = field(default_factory=dict)
     #: Plain values that describe the run: rates, thresholds and the like.
     details: dict[str, Any] = field(default_factory=dict)
+    decision: Decision | None = None
+    populations: Populations | None = None
 
     def __post_init__(self) -> None:
+        self.in_query = np.ones(self.n_cells, bool)
         self.done = np.zeros(self.n_cells, bool)
 
     def put(self, positions: np.ndarray, named: dict[str, np.ndarray]) -> None:

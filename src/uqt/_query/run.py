@@ -121,6 +121,7 @@ class Run:
             "model_uncertainty": predictive - data,
             "data_uncertainty": data,
             # What a batch's thresholds and its verdict need. These are not stored.
+            "is_unlike": evidence.novelty > np.float64(policy.novelty_threshold),
             "rejection": judged.reason,
             "doubt": judged.doubt,
             "own_confidence": evidence.confidence,

@@ -12,7 +12,6 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt import get, tl
-from uqt._adata.annotation import is_own_word
 from uqt._adata.columns import in_memory, obs_column, read_batches
 from uqt._adata.marks import without_marks
 from uqt._adata.matrices import layer_names
@@ -26,6 +25,7 @@ from uqt._report.map import map_of
 from uqt._report.methods import methods
 from uqt._schema import POOR
 from uqt._settings import quiet
+from uqt._words import is_own_word
 from uqt.exceptions import EvaluationWarning
 from uqt.pl._colors import STATUS_COLORS, type_colors
 from uqt.pl._layout import places

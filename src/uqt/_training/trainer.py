@@ -68,7 +68,12 @@ class Trainer:
     umap: np.ndarray | None = None
 
     def fit(
-        self, matrix: Matrix, y: np.ndarray, batches: np.ndarray, batch_names: list[str], rng: np.random.Generator
+        self,
+        matrix: Matrix,
+        y: np.ndarray,
+        batches: np.ndarray,
+        batch_names: list[str] | None,
+        rng: np.random.Generator,
     ) -> tuple[Annotator, Results]:
         """Learn from the cells whose class `y` is not negative, and annotate all cells."""
         reference = Labelled(np.flatnonzero(y >= 0), y[y >= 0])

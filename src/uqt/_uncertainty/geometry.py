@@ -35,6 +35,14 @@ def group_means(x: np.ndarray, groups: np.ndarray, n_groups: int) -> np.ndarray:
     return sparse.csr_array((weights.astype(x.dtype), (groups, np.arange(len(x)))), (n_groups, len(x))) @ x
 
 
+def cross_counts(groups: pd.Categorical, values: pd.Categorical) -> pd.DataFrame:
+    """Cross-tabulate, keeping empty categories and leaving out missing values."""
+    shape, known = (len(groups.categories), len(values.categories)), values.codes >= 0
+    cells = np.ravel_multi_index((groups.codes[known], values.codes[known]), shape)
+    counts = np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    return pd.DataFrame(counts, index=groups.categories, columns=values.categories)
+
+
 def column_medians(x: np.ndarray) -> np.ndarray:
     """As `np.median`, which is several times slower than sorting for a few rows of many columns."""
     ordered = np.sort(x, 0)

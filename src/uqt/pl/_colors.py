@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from uqt import get
-from uqt._adata.annotation import type_of_state
 from uqt._adata.record import find_record
 from uqt._adata.slots import slot
+from uqt._words import type_of_state
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence

@@ -58,8 +58,8 @@ def _new_places(adata: AnnData, key: str) -> Places:
 
 def _laid_out(adata: AnnData, key: str, cells: np.ndarray) -> np.ndarray | None:
     """A UMAP of some of the cells' anchors. Every cell lies about the nearest of those."""
+    from uqt._adata.survey import surveyed
     from uqt._uncertainty.neighbours import nearest, umap_of
-    from uqt.tl._populations.evidence import surveyed
 
     try:
         with quiet():

@@ -7,10 +7,10 @@ import pandas as pd
 
 from uqt import get
 from uqt._adata import slots
-from uqt._adata.annotation import status_word
 from uqt._adata.columns import obs_column
 from uqt._adata.record import find_record
 from uqt._messages import listing
+from uqt._words import status_word
 from uqt.pl._colors import POOLED_PAIRS, category_colors
 from uqt.pl._figure import Save, as_list, finish, fit_name, panel_grid
 from uqt.pl._layout import places

@@ -8,7 +8,7 @@ from uqt.tl._explain import explain
 from uqt.tl._fit import fit
 from uqt.tl._label_clusters import label_clusters
 from uqt.tl._map_query import map_query
-from uqt.tl._populations import novel_populations
+from uqt.tl._novel_populations import novel_populations
 from uqt.tl._predict import predict
 from uqt.tl._proportions import proportions
 from uqt.tl._suggest import suggest

@@ -35,7 +35,6 @@ from uqt._views.small_types import find_small_types
 from uqt.datasets._ontology import ontology_of
 from uqt.datasets._orthologues import partners_for, with_orthologues
 from uqt.exceptions import ScaleWarning
-from uqt.tl._populations import finish
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -255,7 +254,7 @@ def fit(
         batches = np.where(trains, 0, batches)  # a guessed column splits the query, and leaves the folds random
     logger.info("Training on %d labelled %ss; %d are unlabelled.", len(labels), trainer.features.unit, (~trains).sum())
     with progress_bar("Fitting", progress):
-        model, annotation = trainer.fit(matrix, y, batches, batch_names, generator)
+        model, annotation = trainer.fit(matrix, y, batches, batch_names if batch_key else None, generator)
     model = with_orthologues(replace(model, ontology=ontology), partners)
     if SIMULATED in origin:
         return replace(model, adaptation=replace(model.adaptation, max_excess=MAX_EXCESS))
@@ -270,7 +269,6 @@ def fit(
     write_annotation(
         adata, key_added, model, annotation, matrix, batch_key=batch_key, unlabeled=unlabeled_words(unlabeled)
     )
-    finish(adata, key_added)
     return model
 
 

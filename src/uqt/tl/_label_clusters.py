@@ -4,11 +4,11 @@ from anndata import AnnData
 
 from uqt import get
 from uqt._adata import slots
-from uqt._adata.annotation import status_word
 from uqt._adata.columns import MISSING_GROUP, read_groups
 from uqt._adata.populations import counts_as_novel, has_reason, in_failed_batch, is_artefact, read_states
 from uqt._adata.writing import add_results, check_writable
 from uqt._messages import logger
+from uqt._words import status_word
 
 #: A cluster is novel if more than this share of its cells are, alone or with their neighbours.
 _NOVEL_SHARE = 0.5

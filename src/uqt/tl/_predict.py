@@ -18,7 +18,6 @@ from uqt._load import as_annotator
 from uqt._messages import progress_bar, warn
 from uqt._schema import REFERENCE, written_by_run
 from uqt.exceptions import CalibrationWarning
-from uqt.tl._populations import finish
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -171,8 +170,7 @@ def predict(
             "of all where an excluded type is the true one.",
         )
     with progress_bar("Annotating", progress):
-        annotate(model, matrix, batches, batch_names, options, results)
+        annotate(model, matrix, batches, batch_names if batch_key else None, options, results)
     details = {} if earlier is None else earlier.details
     write_annotation(query, key_added, model, results, matrix, batch_key=batch_key, **details)
-    finish(query, key_added)
     return query if copy else None

@@ -6,7 +6,6 @@ import pandas as pd
 from anndata import AnnData
 
 from uqt import get
-from uqt._adata.annotation import status_word, type_of_state
 from uqt._adata.columns import MISSING_GROUP, check_anndata, read_groups
 from uqt._adata.labels import (
     UNLABELED,
@@ -24,6 +23,7 @@ from uqt._messages import listing, logger, warn
 from uqt._schema import LabelTree
 from uqt._uncertainty import shares
 from uqt._uncertainty.geometry import members
+from uqt._words import status_word, type_of_state
 from uqt.exceptions import EvaluationWarning
 
 

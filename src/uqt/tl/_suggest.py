@@ -57,7 +57,7 @@ def suggest(
     >>> cells = uqt.tl.suggest(query, 100)
     >>> query.obs.loc[cells, ["uqt_label", "uqt_runner_up"]]
     """
-    from uqt.tl._populations.evidence import surveyed
+    from uqt._adata.survey import surveyed
 
     check_writable(query, key)
     check_count(n, "n")

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.annotation import is_own_word, type_of_state
 from uqt._adata.columns import check_anndata
 from uqt._adata.features import read_query
 from uqt._adata.gene_sources import Genes
@@ -21,6 +20,7 @@ from uqt._adata.writing import own_obs
 from uqt._load import as_annotator
 from uqt._messages import listing, logger, progress_bar, warn
 from uqt._schema import LabelTree
+from uqt._words import is_own_word, type_of_state
 from uqt.exceptions import InputWarning
 
 if TYPE_CHECKING:

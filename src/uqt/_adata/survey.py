@@ -1,26 +1,23 @@
 """The query's anchors: those that the run kept, or else new ones, made in the same way."""
 
-from typing import NamedTuple
-
 import numpy as np
 import pandas as pd
 import torch
 from anndata import AnnData
 
-from uqt import get
 from uqt._adata.columns import read_batches
 from uqt._adata.features import find_query_features, with_query_genes
 from uqt._adata.gene_record import read_profiles
 from uqt._adata.labels import class_positions
 from uqt._adata.matrices import layer_names
-from uqt._adata.slots import read_record, slot
+from uqt._adata.slots import read_record, read_result, slot
 from uqt._model.adaptation import Adaptation
 from uqt._model.gene_evidence import GeneView
 from uqt._model.held_out import NoveltyScale
 from uqt._query import neighbourhoods
 from uqt._query.neighbourhoods import Anchors
 from uqt._query.pooling import Pooled
-from uqt._query.populations import Survey, as_novelty
+from uqt._query.populations import Survey, Surveyed, as_novelty
 from uqt._query.shift import gene_shift, is_mixed
 from uqt._schema import ANCHOR
 from uqt._threads import in_threads
@@ -29,14 +26,6 @@ from uqt._uncertainty.neighbours import Index
 from uqt._views.expression import Expression
 from uqt._views.gene_table import Entries
 from uqt._views.matrix import Matrix, spread_out
-
-
-class Surveyed(NamedTuple):
-    """Anchors, and what follows for each of some cells."""
-
-    survey: Survey
-    anchor: np.ndarray
-    novelty: np.ndarray  # pooled, on the scale of one cell's
 
 
 def surveyed(
@@ -49,12 +38,12 @@ def surveyed(
         return _survey_anew(query, key, cells, use_rep, layer)
     survey = Survey(**{name: np.asarray(stored[name]) for name in Survey._fields})
     anchor = np.asarray(query.obsm[slot(key, ANCHOR)])[cells, 0].astype(np.int32)
-    return Surveyed(survey, anchor, get.result(query, "population_novelty", key).to_numpy(np.float32)[cells])
+    return Surveyed(survey, anchor, read_result(query, key, "population_novelty").to_numpy(np.float32)[cells])
 
 
 def _survey_anew(query: AnnData, key: str, cells: np.ndarray, use_rep: str | None, layer: str | None) -> Surveyed:
     record, constants = read_record(query, key), Adaptation()
-    novelty, pvalue = (get.result(query, name, key).to_numpy(float)[cells] for name in ("novelty", "novelty_pvalue"))
+    novelty, pvalue = (read_result(query, key, name).to_numpy(float)[cells] for name in ("novelty", "novelty_pvalue"))
     stored = record.novelty_scale
     scale = NoveltyScale.of_pvalues(novelty, pvalue) if stored is None else NoveltyScale(*stored)
     sample = spread_out(np.arange(len(cells)), constants.n_anchors)
@@ -86,7 +75,7 @@ def _in_genes(
 ) -> tuple[Anchors, torch.Tensor]:
     record, constants = read_record(query, key), Adaptation()
     batches, names = read_batches(query, record.batch_key if record.batch_key in query.obs.columns else None)
-    labels = class_positions(pd.Categorical(get.result(query, "label", key)), record.classes)
+    labels = class_positions(pd.Categorical(read_result(query, key, "label")), record.classes)
     if (labels[cells] < 0).any():
         raise ValueError(f"The labels under key={key!r} were renamed. Run uqt.tl.predict again.")
     x, batch, label = genes.read.all(view, cells[sample]), batches[cells[sample]], labels[cells[sample]]

@@ -1,97 +1,73 @@
 """From a query's anchors, or its own clusters, to a table of populations."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 from scipy.stats import false_discovery_control
 
-from uqt import get
-from uqt._adata.columns import MISSING_GROUP, read_groups
-from uqt._adata.members import is_doublet_alone, is_novel_alone
-from uqt._adata.populations import has_reason, in_failed_batch, query_cells, write_populations
-from uqt._adata.provenance import unit_of
-from uqt._adata.record import Record, lost
-from uqt._adata.slots import read_record
-from uqt._messages import counted, logger
 from uqt._model.thresholds import Limits
-from uqt._query.populations import MAX_LEAK, excess_pvalues
-from uqt._schema import KINDS, NO_ANCHOR
-from uqt.tl._populations.evidence import Surveyed, surveyed
-from uqt.tl._populations.kinds import kinds_of
-from uqt.tl._populations.table import CONFINED, describe, group_shares
+from uqt._query.kinds import ReadTypes, kinds_of
+from uqt._query.population_table import CONFINED, describe, group_shares
+from uqt._query.populations import MAX_LEAK, Findings, Populations, Surveyed, excess_pvalues
+from uqt._schema import KINDS, NO_ANCHOR, is_among
 
 _SMALLEST_SCALED_SIZE, _MAX_CANDIDATES = 5, 3
 
 
 @dataclass
 class Search:
-    """See :func:`uqt.tl.novel_populations`. Arrays have an entry for each of `cells`, and a group of -1 is none."""
+    """See :func:`uqt.tl.novel_populations`. Arrays have an entry for each of `positions`, and a group of -1 is none."""
 
-    query: AnnData
-    key: str
-    groupby: str | None
-    sample_key: str | None
-    condition_key: str | None
-    use_rep: str | None
-    layer: str | None
-    min_size: int
-    min_share_novel: float
-    fdr: float
+    findings: Findings  # of all cells
+    positions: np.ndarray  # of those that are searched
+    surveyed: Surveyed
+    read_types: ReadTypes
+    novelty_rate: float
+    adapted: bool
+    #: Each cell's `sample` and `condition`, as far as they are known.
+    sources: dict[str, pd.Categorical] = field(default_factory=dict)
+    clusters: pd.Categorical | None = None
+    min_size: int = 15
+    min_share_novel: float = 0.75
+    fdr: float = 0.05
 
     def __post_init__(self) -> None:
-        query, key = self.query, self.key
-        self.record: Record = read_record(query, key)
-        if "novelty_rate" not in self.record.rates:
-            raise lost(key, "novelty_rate")
-        self.cells = query_cells(query, key)
-        self.min_size = min(self.min_size, max(len(self.cells) // 5, _SMALLEST_SCALED_SIZE))
-        columns = {"sample": self.sample_key or self.record.batch_key, "condition": self.condition_key}
-        self.sources = {by: self._read(column, f"{by}_key") for by, column in columns.items() if column is not None}
-        self.clusters = None if self.groupby is None else self._read(self.groupby, "groupby")
-        self.is_poor = has_reason(query, key, "low quality")[self.cells]
-        self.is_doublet = is_doublet_alone(query, key)[self.cells]
-        self.is_novel_alone = is_novel_alone(query, key)[self.cells]
-
-        self.surveyed: Surveyed = surveyed(query, key, self.cells, self.use_rep, self.layer)
+        self.cells = self.findings.take(self.positions)
+        self.min_size = min(self.min_size, max(len(self.positions) // 5, _SMALLEST_SCALED_SIZE))
+        self.is_poor = is_among(self.cells.reason, ["low quality"])
+        self.is_doublet = is_among(self.cells.reason, ["doublet"])
+        self.is_novel_alone = self.cells.is_unlike
         self.anchor = np.where(self.is_poor, NO_ANCHOR, self.surveyed.anchor)
         self.pooled = np.where(self.anchor == NO_ANCHOR, 0, self.surveyed.survey.pooled[self.anchor])
         self.is_novel = self.is_novel_alone | (self.pooled > Limits.max_pooled)
 
-    def run(self) -> None:
-        """Write the populations, and the best of the groups that fell short."""
+    def run(self) -> Populations:
+        """Return the populations, and the best of the groups that fell short."""
         groups = self._groups()
         tested = self._test(groups)
         table = pd.concat([tested[tested["passes"]], _best_short(tested)])
         groups = table.index.get_indexer(groups)
         table = table.reset_index(names="group")
-        table = table.join(kinds_of(self.query, self.key, self.cells, groups, self.is_poor, self.is_doublet))
+        table = table.join(kinds_of(self.cells, self.positions, groups, self.read_types))
         if self.clusters is None:
             # A known type often fits a little worse in a new laboratory. A new one has genes of its own.
             is_weak = ~table["has_own_genes"] & (table["pooled"] < 2 * Limits.max_pooled)
             table["passes"] &= ~(is_weak & (table["kind"] == "new type"))
             groups = self._trimmed(groups, table)
-        described, counts = describe(self.query, self.key, self.cells, groups, self._is_displaced, self.sources, table)
+        described, counts = describe(self.cells, groups, self._is_displaced, self.sources, table)
         table = self._ranked(table.drop(columns="n").join(described))
 
-        codes = np.full(self.query.n_obs, -1)
-        codes[self.cells] = table.index.get_indexer(groups)
-        novelty = get.result(self.query, "novelty", self.key).to_numpy(np.float32, copy=True)
-        novelty[self.cells] = self.surveyed.novelty
+        codes = np.full(len(self.findings.label), -1)
+        codes[self.positions] = table.index.get_indexer(groups)
         counts = {by: frame.loc[table.index] for by, frame in counts.items()}
-        table = table.set_axis(self._names(table))
-        write_populations(self.query, self.key, table, int(table["passes"].sum()), counts, codes, novelty)
-        self._log(table)
-
-    def _read(self, column: str, argument: str) -> pd.Categorical:
-        return read_groups(self.query, column, argument)[self.cells].remove_unused_categories()
+        return Populations(table.set_axis(self._names(table)), counts, codes)
 
     @cached_property
     def _is_displaced(self) -> np.ndarray:
         """Whether each cell's whole sample is unlike the reference."""
-        has_failed = in_failed_batch(self.query, self.key)[self.cells]
+        has_failed = self.cells.has_failed
         if "sample" not in self.sources:
             return has_failed
         sample, is_sound = self.sources["sample"].codes, ~self.is_poor
@@ -100,7 +76,7 @@ class Search:
 
     def _groups(self) -> np.ndarray:
         if self.clusters is not None:
-            return np.where(self.clusters == MISSING_GROUP, -1, self.clusters.codes).astype(int)
+            return self.clusters.codes.astype(int)
         groups = np.where(self.anchor == NO_ANCHOR, -1, self.surveyed.survey.cluster[self.anchor]).astype(int)
         # Each type of a displaced sample would be a finding, so together they make one.
         is_displaced = group_shares(groups + 1, self._is_displaced) >= CONFINED
@@ -117,7 +93,7 @@ class Search:
         table = pd.DataFrame({"n": np.bincount(group)}, numbers)
         table["share_novel"] = group_shares(group, self.is_novel[inside])
         table["novelty"] = group_shares(group, self.surveyed.novelty[inside])
-        table["pvalue"] = excess_pvalues(group, units, self.is_novel[inside], self.record.rates["novelty_rate"])
+        table["pvalue"] = excess_pvalues(group, units, self.is_novel[inside], self.novelty_rate)
         table["qvalue"] = false_discovery_control(table["pvalue"].to_numpy())
         passes = (table["share_novel"] >= self.min_share_novel) & (table["qvalue"] <= self.fdr)
         if self.clusters is None:
@@ -128,13 +104,12 @@ class Search:
 
     def _trimmed(self, groups: np.ndarray, table: pd.DataFrame) -> np.ndarray:
         """Keep the cells that are of their group's kind. One that adapting left confident is in no population."""
-        labels = pd.Categorical(get.result(self.query, "label", self.key)).codes[self.cells]
+        labels = self.cells.label.codes
         is_state, are_doublets = (np.append(table["kind"] == kind, False)[groups] for kind in ("new state", "doublets"))
         leaves = is_state & (self.is_doublet | (labels != np.append(table["label"], -1)[groups]))
         leaves |= are_doublets & ~self.is_doublet
-        if self.record.adapt:
-            is_confident = (get.result(self.query, "status", self.key) == "confident").to_numpy()[self.cells]
-            leaves |= is_confident & np.append(table["passes"], False)[groups]
+        if self.adapted:
+            leaves |= self.cells.is_confident & np.append(table["passes"], False)[groups]
         return np.where(leaves, -1, groups)
 
     def _ranked(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -149,15 +124,6 @@ class Search:
         words = table["kind"].map(KINDS).where(table["passes"], "candidate")
         ranks = words.groupby(words).cumcount() + 1
         return [word if word == "low quality" else f"{word} {rank}" for word, rank in zip(words, ranks, strict=True)]
-
-    def _log(self, table: pd.DataFrame) -> None:
-        unit, found = unit_of(self.query, self.record), table[table["passes"]]
-        logger.info("Found %s unlike the reference.", counted(len(found), "population"))
-        for name, row in table.iterrows():
-            what = row["kind"] if row["passes"] else "below the threshold"
-            logger.info("  %s (%s): %s near %s.", name, what, counted(row["n"], unit), row["nearest"])
-        if self.record.genes is None and unit == "cell":
-            logger.info("Without genes, a new type cannot be told from a new state, doublets or poor cells.")
 
 
 def _best_short(table: pd.DataFrame) -> pd.DataFrame:

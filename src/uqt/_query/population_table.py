@@ -4,19 +4,16 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
-from uqt import get
-from uqt._adata.columns import cross_counts
+from uqt._query.populations import Findings
+from uqt._uncertainty.geometry import cross_counts
 
 #: A population is confined to a sample that has this share of it.
 CONFINED = 0.9
 
 
 def describe(
-    query: AnnData,
-    key: str,
-    cells: np.ndarray,
+    cells: Findings,
     groups: np.ndarray,
     displaced: np.ndarray,
     sources: Mapping[str, pd.Categorical],
@@ -26,10 +23,7 @@ def describe(
     inside = groups >= 0
     numbered = pd.Categorical.from_codes(groups[inside], kinds.index)
     counts = {by: cross_counts(numbered, source[inside]) for by, source in sources.items()}
-    labels, seconds = (
-        cross_counts(numbered, pd.Categorical(get.result(query, name, key))[cells[inside]])
-        for name in ("label", "runner_up")
-    )
+    labels, seconds = (cross_counts(numbered, each[inside]) for each in (cells.label, cells.runner_up))
     table = pd.DataFrame({"n": labels.sum(axis=1)})
     table["nearest"] = _largest_shares(labels.add(seconds.mul(kinds["kind"] == "doublets", axis=0), fill_value=0))
     share_displaced = np.bincount(groups[inside], displaced[inside], len(kinds)) / table["n"].to_numpy().clip(1)

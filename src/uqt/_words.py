@@ -1,12 +1,10 @@
-"""The one column to use: as much of a label as can be trusted."""
+"""The words of `uqt_annotation` that are no labels."""
 
 import re
 from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
-
-from uqt._schema import POOR, REASONS, STATUSES, LabelTree
 
 _STATE = re.compile(r"(.+) \(state( .+)?\)", re.DOTALL)
 _WORDS = re.compile(
@@ -39,28 +37,6 @@ def states_among(names: Iterable[str], labels: Iterable[object]) -> list[str]:
     """Those annotations that are states."""
     known = set(map(str, labels))
     return [name for name in names if type_of_state(name, known)]
-
-
-def annotate(status: np.ndarray, reason: np.ndarray, resolved: np.ndarray, answers: LabelTree) -> pd.Categorical:
-    """The finest label or group that is accepted, and otherwise a word for why there is none."""
-    nodes = answers.all_nodes()
-    codes, words = word_codes(status, reason, nodes)
-    codes = np.where(resolved >= 0, resolved, len(nodes) + codes)
-    return pd.Categorical.from_codes(codes, [*nodes, *words]).remove_unused_categories()
-
-
-def word_codes(status: np.ndarray, reason: np.ndarray, labels: Collection[object]) -> tuple[np.ndarray, list[str]]:
-    """For cells without a name, by the positions of their status and reason: their words, as codes and a list."""
-    applies = {
-        "ambiguous": status != STATUSES.index("novel"),
-        "novel": status == STATUSES.index("novel"),
-        "doublet": reason == REASONS.index("doublet"),
-        "low quality": np.isin(reason, list(map(REASONS.index, POOR))),
-    }
-    codes = np.zeros(len(status), np.int32)
-    for position, which in enumerate(applies.values()):
-        codes[which] = position
-    return codes, [status_word(word, labels) for word in applies]
 
 
 def renamed_cells(annotation: pd.Categorical, cells: np.ndarray, codes: np.ndarray, names: list[str]) -> pd.Categorical:

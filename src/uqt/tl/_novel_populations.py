@@ -1,12 +1,17 @@
 from numbers import Integral
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from uqt import get
+from uqt._adata.columns import MISSING_GROUP, read_groups
+from uqt._adata.populations import query_cells
+from uqt._adata.record import lost
 from uqt._adata.slots import read_record, slot
-from uqt._adata.tallies import tally
-from uqt._adata.writing import check_writable
+from uqt._adata.type_genes import find_type_genes
+from uqt._adata.writing import check_writable, write_search
+from uqt._model.type_genes import TypeGenes
 
 
 def novel_populations(
@@ -82,21 +87,42 @@ def novel_populations(
     >>> uqt.tl.predict(query, model, batch_key="donor")
     >>> uqt.tl.novel_populations(query, condition_key="disease")
     """
-    from uqt.tl._populations.search import Search
+    from uqt._adata.findings import read_findings
+    from uqt._adata.survey import surveyed
+    from uqt._query.decision import decide
+    from uqt._query.search import Search
 
     check_writable(query, key, writes=["population", "candidate", "population_novelty"])
     _check_options(key, [groupby, sample_key, condition_key], min_size, min_share_novel, fdr)
-    Search(query, key, groupby, sample_key, condition_key, use_rep, layer, min_size, min_share_novel, fdr).run()
-    tally(query, key)
+    record = read_record(query, key)
+    if "novelty_rate" not in record.rates:
+        raise lost(key, "novelty_rate")
+    cells = query_cells(query, key)
+
+    def read(column: str, argument: str) -> pd.Categorical:
+        return read_groups(query, column, argument)[cells].remove_unused_categories()
+
+    columns = {"sample": sample_key or record.batch_key, "condition": condition_key}
+    sources = {by: read(column, f"{by}_key") for by, column in columns.items() if column is not None}
+    clusters = None
+    if groupby is not None:
+        clusters = read(groupby, "groupby")
+        clusters = clusters.set_categories(clusters.categories.drop(MISSING_GROUP, errors="ignore"))
+    findings, anchors = read_findings(query, key), surveyed(query, key, cells, use_rep, layer)
+
+    def read_types(positions: np.ndarray) -> TypeGenes | None:
+        is_renamed = list(findings.label.categories) != record.classes
+        return None if is_renamed else find_type_genes(query, record, positions)
+
+    rate = record.rates["novelty_rate"]
+    criteria = min_size, min_share_novel, fdr
+    populations = Search(
+        findings, cells, anchors, read_types, rate, bool(record.adapt), sources, clusters, *criteria
+    ).run()
+    novelty = get.result(query, "novelty", key).to_numpy(np.float32, copy=True)
+    novelty[cells] = anchors.novelty
+    write_search(query, key, decide(findings, populations), populations, novelty)
     return get.populations(query, key)
-
-
-def finish(adata: AnnData, key: str) -> None:
-    """The last step of a run: find its populations if it adapted, and then count."""
-    if read_record(adata, key).anchors is not None:
-        novel_populations(adata, key=key)
-    else:
-        tally(adata, key)
 
 
 def _check_options(key: str, columns: list[str | None], min_size: int, min_share_novel: float, fdr: float) -> None:
