@@ -1,10 +1,11 @@
-"""Fit the coefficients of `uqt_risk`, and check them on tissues that they were not fitted on.
+"""Fit the coefficients of the risk, and check them on tissues that they were not fitted on.
 
     python benchmarks/risk.py [TASK.h5ad ...] [--write]
 
-Tasks are as `tasks.py` describes, and some should have unseen types. A file's `uns["tissue"]` names its tissue, and
-`uns["data_set"]` its source; by default both are its name. Every data set weighs the same, and so do its tasks.
-`--write` stores the coefficients in the package, and each model that is fitted from then on keeps them in its file.
+Tasks are as `tasks.py` describes, and some should have unseen types. Those with an obs column `lineage` also fit the
+risk of lineages. A file's `uns["tissue"]` names its tissue, and `uns["data_set"]` its source; by default both are its
+name. Every data set weighs the same, and so do its tasks. `--write` stores the coefficients in the package, and each
+model that is fitted from then on keeps them in its file.
 """
 
 import argparse
@@ -22,114 +23,143 @@ import tasks
 import uqt
 from uqt._adata.columns import read_batches
 from uqt._adata.features import read_query
-from uqt._model.risk import Inputs, RiskModel, setting_of
+from uqt._model.risk import Context, setting_of
 from uqt._model.thresholds import Limits
 from uqt._query.annotate import adapted
 from uqt._query.run import Options, Run
 from uqt._schema import NO_REASON
-from uqt._uncertainty.acceptance import mean_risk_cut
-from uqt._uncertainty.voting import Top
 
-#: For each way of scoring cells, the terms of P(known) and of P(right | known).
+#: For each way of scoring cells, the terms of P(known), of P(right | known) and of P(the lineage is true).
 TERMS = {
-    "alone": {"known": ["log odds", "novelty"], "right": ["log odds", "conflict"]},
-    "genes": {"known": ["confidence", "pooled", "mild pooled"], "right": ["margin", "conflict", "pooled"]},
-    "embedding": {"known": ["confidence", "pooled", "mild pooled"], "right": ["margin", "pooled"]},
+    "alone": {
+        "known": ["log odds", "novelty"],
+        "right": ["log odds", "conflict"],
+        "lineage": ["log odds", "novelty"],
+    },
+    "genes": {
+        "known": ["log odds", "split x loss", "pooled x loss", "batch lost"],
+        "right": ["margin", "conflict", "agreement", "label agreement", "batch raised"],
+        "lineage": ["log odds", "agreement", "pooled x loss"],
+    },
+    "embedding": {
+        "known": ["log odds", "pooled"],
+        "right": ["margin", "pooled"],
+        "lineage": ["log odds", "agreement", "pooled"],
+    },
 }
-#: The terms of the pooled evidence.
-POOLED = {"genes": ["neighbours' novelty", "raised", "lost"], "embedding": ["neighbours' novelty"]}
-ERROR_RATE = 0.05
+MAX_RISK = Limits.risk_multiple * 0.05
+
+Regressions = dict[str, dict[str, float]]
 
 
-def evidence_of(model: uqt.Annotator, query: AnnData, truth: np.ndarray) -> pd.DataFrame:
-    """A row for each cell and way of scoring it, with all that its risk could depend on."""
+def evidence_of(model: uqt.Annotator, query: AnnData) -> pd.DataFrame:
+    """A row for each cell and way of scoring it, with the terms of its type and, as `lineage ...`, of its lineage."""
     matrix, batches = read_query(query, model, None, None, None), read_batches(query, "batch")[0]
-    alone, classes = Run.alone(model, matrix, Options(model.rates, True, None, True, None)), model.classes_.astype(str)
+    alone = Run.alone(model, matrix, Options(model.rates, None, None, True, None))
+    truth, classes = query.obs["label"].to_numpy(str), model.classes_.astype(str)
     tables = []
-    for run in (alone, adapted(alone, matrix, batches)):
-        evidence, anchor = run.evidence(run.scorer.read(matrix, np.arange(query.n_obs)), batches)
-        top, policy = Top.of(evidence.proba, model.tree), run.policy
-        inputs = policy.inputs(top.confidence[:, -1:], top.margin[:, -1:], evidence)
-        table = pd.DataFrame({name: values.ravel() for name, values in inputs._asdict().items()})
-        table["setting"] = setting = setting_of(policy.adapted, policy.with_genes)
-        if run.query is not None and run.query.neighbours is not None:
-            table[POOLED[setting]] = run.query.neighbours.pooled.beyond[anchor]
-        table["batch"] = batches
+    for run in dict.fromkeys([alone, adapted(alone, matrix, batches)]):
+        evidence = run.evidence(run.scorer.read(matrix, np.arange(query.n_obs)), batches).evidence
+        top, policy = evidence.top(model.tree), run.policy
+        terms = model.risk.terms(policy.inputs(top, evidence))
+        names = policy.names(evidence.top(model.answers), evidence, evidence.reason == NO_REASON)
+        table = pd.DataFrame({name: values[:, -1] for name, values in terms.items()})
+        table["setting"] = setting_of(policy.adapted, policy.with_genes)
         table["is_sound"] = evidence.reason == NO_REASON
-        table["is_novel"] = evidence.novelty > policy.novelty_threshold
-        table["known"], table["right"] = np.isin(truth, classes), classes[top.label[:, -1]] == truth
-        tables.append(table)
+        table["is_eligible"] = names.is_eligible[:, -1]
+        table["known"] = np.isin(truth, classes)
+        table["right"] = classes[top.label[:, -1]] == truth
+        if len(model.tree.levels) > 1:
+            lineage, lineages = query.obs["lineage"].to_numpy(str), np.array(model.tree.nodes(0))
+            table = table.assign(**{f"lineage {name}": values[:, 0] for name, values in terms.items()})
+            table["lineage"] = (lineages[top.label[:, 0]] == lineage).astype(float)
+            table["has_lineage"] = np.isin(lineage, lineages).astype(float)
+        # The cells of a batch that was not corrected are judged alone, and are in that table already.
+        tables.append(table[Context(*evidence.context.T).is_adapted == policy.adapted])
     return pd.concat(tables, ignore_index=True)
 
 
-def regression(cells: pd.DataFrame, terms: pd.DataFrame, outcome: str) -> dict[str, float]:
-    """The coefficients of a logistic regression."""
-    fitted = LogisticRegression(solver="newton-cholesky").fit(terms, cells[outcome], cells["weight"])
-    return {"intercept": float(fitted.intercept_[0]), **dict(zip(terms, fitted.coef_[0].tolist(), strict=True))}
+def with_states(query: AnnData, rng: np.random.Generator) -> AnnData:
+    """Raise 25 quiet genes in half the cells of two types. Without states, all that is raised would seem unseen."""
+    counts = query.to_df().to_numpy(np.float32, copy=True)
+    quiet, sizes = np.argsort(counts.mean(0))[: query.n_vars // 2], query.obs["label"].value_counts()
+    for name in rng.permutation(sizes.index[sizes >= 100])[:2]:
+        cells = (query.obs["label"] == name).to_numpy() & (rng.random(query.n_obs) < 0.5)
+        shares = rng.uniform(0.03, 0.12) * rng.dirichlet(np.full(25, 2.0))
+        counts[np.ix_(cells, rng.choice(quiet, 25, replace=False))] += rng.poisson(
+            counts[cells].sum(1)[:, None] * shares
+        )
+    return AnnData(counts, query.obs, query.var)
 
 
-def terms_of(cells: pd.DataFrame, pooled_weights: list[float] | None) -> pd.DataFrame:
-    """The terms of the risk, with the pooled evidence added up anew."""
-    if pooled_weights is not None:
-        cells = cells.assign(pooled=cells[POOLED[cells["setting"].iloc[0]]] @ pooled_weights)
-    inputs = Inputs(*(cells[name].to_numpy() for name in Inputs._fields))
-    return pd.DataFrame(RiskModel().terms(inputs), cells.index)
+def columns_of(part: str, terms: list[str]) -> list[str]:
+    """Where a regression's terms are in the table of cells."""
+    return [f"lineage {term}" for term in terms] if part == "lineage" else terms
 
 
-def fit(cells: pd.DataFrame, setting: str) -> tuple[list[float] | None, dict[str, dict[str, float]]]:
-    """Return the weights of the pooled evidence, and the two regressions."""
-    cells, weights = cells[cells["is_sound"]], None
-    if setting in POOLED:
-        found = regression(cells, cells[[*POOLED[setting], "confidence"]], "known")
-        weights = [-found[name] for name in POOLED[setting]]
-    terms, known = terms_of(cells, weights), cells["known"]
-    return weights, {
-        "known": regression(cells, terms[TERMS[setting]["known"]], "known"),
-        "right": regression(cells[known], terms.loc[known, TERMS[setting]["right"]], "right"),
-    }
+def fit(cells: pd.DataFrame, setting: str) -> Regressions:
+    """The regressions that these cells can fit."""
+    regressions = {}
+    for part, terms in TERMS[setting].items():
+        counts = cells["is_sound"] & cells[part].notna() & (cells["known"] | (part != "right"))
+        if cells.loc[counts, part].nunique() == 2:
+            x, (y, weight) = (
+                cells.loc[counts, columns_of(part, terms)],
+                cells.loc[counts, [part, "weight"]].T.to_numpy(float),
+            )
+            fitted = LogisticRegression(solver="newton-cholesky").fit(x, y, weight)
+            coefficients = [fitted.intercept_.item(), *fitted.coef_[0].tolist()]
+            regressions[part] = dict(zip(["intercept", *terms], coefficients, strict=True))
+    return regressions
+
+
+def chance(cells: pd.DataFrame, regressions: Regressions, part: str) -> pd.Series:
+    """What one of the regressions says of each cell."""
+    (_, intercept), *others = regressions[part].items()
+    terms, weights = zip(*others, strict=True)
+    return expit(intercept + cells[columns_of(part, list(terms))] @ np.array(weights))
 
 
 def cross_checked(cells: pd.DataFrame, setting: str) -> pd.DataFrame:
-    """Add each cell's risk and status, by coefficients that were fitted on the other tissues."""
+    """Add each cell's risks, by coefficients that were fitted on the other tissues."""
     parts = []
     for tissue, own in cells.groupby("tissue"):
-        weights, regressions = fit(cells[cells["tissue"] != tissue], setting)
-        terms = terms_of(own, weights).assign(intercept=1)
-        known, right = (expit(terms[list(each)] @ list(each.values())) for each in regressions.values())
-        is_eligible = own["is_sound"] & ~own["is_novel"] & (terms["pooled"] <= Limits.max_pooled)
-        parts.append(own.assign(risk=1 - known * right, is_eligible=is_eligible))
-    cells, cap = pd.concat(parts), Limits().max_risk(ERROR_RATE)
-    by_batch = cells["risk"].where(cells["is_eligible"], np.inf).groupby([cells["task"], cells["batch"]])
-    cuts = by_batch.transform(lambda risk: mean_risk_cut(risk.to_numpy(), ERROR_RATE, cap))
-    return cells.assign(confident=cells["is_eligible"] & (cells["risk"] <= cuts))
+        regressions = fit(cells[cells["tissue"] != tissue], setting)
+        risk = 1 - chance(own, regressions, "known") * chance(own, regressions, "right")
+        lineage_risk = 1 - chance(own, regressions, "lineage") if "lineage" in regressions else np.nan
+        parts.append(own.assign(risk=risk, lineage_risk=np.minimum(risk, lineage_risk)))
+    return pd.concat(parts)
 
 
 def scores(cells: pd.DataFrame) -> pd.Series:
-    """What `confident` was worth in one task."""
-    confident, known = cells["confident"], cells["known"]
-    error = (confident & ~cells["right"]).sum() / max(confident.sum(), 1)
-    return pd.Series(
-        {
-            "known confident": confident[known].mean(),
-            "error": error,
-            "over 10%": float(error > 0.1),
-            "unseen confident": confident[~known].mean(),
-            "risk ECE": uqt.metrics.expected_calibration_error(1 - cells["risk"], cells["right"]),
-        }
-    )
+    """What the names were worth in one task, before populations have their say."""
+    known = cells["known"]
+    confident = cells["is_eligible"] & (cells["risk"] <= MAX_RISK)
+    n_wrong = (confident & ~cells["right"]).sum()
+    error = n_wrong / max(confident.sum(), 1)
+    figures = {
+        "known confident": confident[known].mean(),
+        "error": error,
+        "over 10%": float(error > 0.1),
+        "unseen confident": confident[~known].mean(),
+        "risk ECE": uqt.metrics.expected_calibration_error(1 - cells["risk"], cells["right"]),
+    }
+    if cells["lineage_risk"].notna().all():
+        by_lineage = cells["is_sound"] & ~confident & (cells["lineage_risk"] <= MAX_RISK)
+        named = confident | by_lineage
+        figures["named"] = named[cells["has_lineage"] == 1].mean()
+        figures["wrong names"] = (n_wrong + (by_lineage & (cells["lineage"] == 0)).sum()) / max(named.sum(), 1)
+    return pd.Series(figures).reindex([*list(figures)[:5], "named", "wrong names"])
 
 
-def report(cells: pd.DataFrame) -> dict[str, dict]:
+def report(cells: pd.DataFrame) -> dict[str, Regressions]:
     """Print the figures that were checked across tissues, and return the coefficients from all of them."""
-    coefficients: dict[str, dict] = {"pooled": {}, "risk": {}}
-    for setting, own in cells.groupby("setting"):
-        weight = (
-            1 / own.groupby("task")["task"].transform("size") / own.groupby("data_set")["task"].transform("nunique")
-        )
-        own = own.assign(weight=weight / weight.mean()).dropna(axis=1)
-        weights, coefficients["risk"][setting] = fit(own, setting)
-        if weights is not None:
-            coefficients["pooled"][setting] = weights
+    coefficients = {}
+    for setting, own in cells.reindex(columns=cells.columns.union(["lineage"])).groupby("setting"):
+        n_tasks = own.groupby(["input", "data_set"])["task"].transform("nunique")
+        weight = 1 / own.groupby("task")["task"].transform("size") / n_tasks
+        own = own.assign(weight=weight / weight.mean())
+        coefficients[setting] = fit(own, setting)
         if own["tissue"].nunique() > 1:
             checked = cross_checked(own, setting)
             table = checked.groupby(["input", "data_set", "task"])[list(checked)].apply(scores)
@@ -139,18 +169,19 @@ def report(cells: pd.DataFrame) -> dict[str, dict]:
     return coefficients
 
 
-def store(coefficients: dict[str, dict]) -> None:
-    """Replace the package's coefficients, for those ways of scoring that the tasks had."""
+def store(coefficients: dict[str, Regressions]) -> None:
+    """Replace those of the package's regressions that the tasks could fit."""
     path = Path(str(files("uqt._model").joinpath("coefficients.json")))
-    rounded = json.loads(json.dumps(coefficients), parse_float=lambda text: round(float(text), 2))
-    stored = {name: values | rounded[name] for name, values in json.loads(path.read_text()).items()}
+    stored = json.loads(path.read_text())
+    for setting, regressions in json.loads(json.dumps(coefficients), parse_float=lambda x: round(float(x), 2)).items():
+        stored[setting] |= regressions
     path.write_text(json.dumps(stored, indent=2) + "\n")
 
 
 def input_of(model: uqt.Annotator) -> str:
     """What a task gives uqt."""
-    if model.origin["features"] == "counts":
-        return "counts"
+    if model.origin["features"] != "embedding":
+        return model.origin["features"]
     return "embedding" if model.profiles is None else "embedding and genes"
 
 
@@ -164,10 +195,14 @@ def main() -> None:
     uqt.settings.verbosity, uqt.settings.progress = "error", False
     tables = []
     for name, reference, query in tasks.load(args.files, args.seed, tumours=False):
-        model = uqt.tl.fit(reference, "label", use_rep=tasks.features(reference), batch_key="batch", rng=args.seed)
+        levels = [level for level in ("lineage", "label") if level in reference.obs]
+        model = uqt.tl.fit(reference, levels, use_rep=tasks.features(reference), batch_key="batch", rng=args.seed)
         source = {key: reference.uns.get(key, name) for key in ("tissue", "data_set")}
-        table = evidence_of(model, query, query.obs["label"].to_numpy(str))
-        tables.append(table.assign(task=name, input=input_of(model), **source))
+        tables.append(evidence_of(model, query).assign(task=name, input=input_of(model), **source))
+        if input_of(model) == "counts" and query.n_vars >= 250:
+            table = evidence_of(model, with_states(query, np.random.default_rng(args.seed))).query("setting == 'genes'")
+            table = table.assign(lineage=np.nan)
+            tables.append(table.assign(task=f"{name} with states", input="counts with simulated states", **source))
     coefficients = report(pd.concat(tables, ignore_index=True))
     print(json.dumps(coefficients, indent=2))
     if args.write:

@@ -31,7 +31,7 @@ REASONS = (
 NO_REASON = -1
 #: Cells with these reasons are annotated as of low quality.
 POOR = ("no counts", "low quality")
-#: Cells with these reasons are not sound single cells. They are never novel, and count under no type.
+#: Cells with these reasons are not sound single cells. They are never novel.
 ARTEFACTS = (*POOR, "doublet")
 #: What a population can be, with the word that its name starts with.
 KINDS = {"new type": "novel", "new state": "state", "doublets": "doublets", "low quality": "low quality"}
@@ -55,6 +55,7 @@ OBS_RESULTS = (
     "resolved_label",
     "ontology_id",
     "doublet_score",
+    "empty",
     "population_novelty",
     "population",
     "candidate",
@@ -82,10 +83,14 @@ REFERENCE = -1
 def written_by_run(adapt: bool | None) -> tuple[str, ...]:
     """The results that any model may write."""
     always = (*OBS_RESULTS[: OBS_RESULTS.index("resolved_label")], "model")
-    return always if adapt is False else (*always, "doublet_score", "population_novelty", "population", "candidate")
+    return (
+        always
+        if adapt is False
+        else (*always, "doublet_score", "empty", "population_novelty", "population", "candidate")
+    )
 
 
-def with_reason(reasons: np.ndarray, which: np.ndarray | bool, reason: str) -> np.ndarray:
+def with_reason(reasons: np.ndarray, which: np.ndarray | np.bool_ | bool, reason: str) -> np.ndarray:
     """Give some cells a reason, unless they have one that comes earlier in `REASONS`."""
     code = REASONS.index(reason)
     applies = which & ((reasons == NO_REASON) | (reasons > code))
@@ -95,6 +100,16 @@ def with_reason(reasons: np.ndarray, which: np.ndarray | bool, reason: str) -> n
 def is_among(reasons: np.ndarray, names: Iterable[str]) -> np.ndarray:
     """Whether each position in `REASONS` is that of one of these."""
     return np.isin(reasons, [REASONS.index(name) for name in names])
+
+
+class Top(NamedTuple):
+    """Each cell's two most probable labels, as cells x the levels of a tree from coarse to fine."""
+
+    label: np.ndarray
+    runner_up: np.ndarray
+    confidence: np.ndarray
+    margin: np.ndarray  # the logarithm of the first's probability over the second's
+    agreement: np.ndarray  # the first's probability by the query's own structure
 
 
 class Exclusions(NamedTuple):

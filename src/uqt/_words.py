@@ -6,7 +6,9 @@ from collections.abc import Collection, Iterable
 import numpy as np
 import pandas as pd
 
-_STATE = re.compile(r"(.+) \(state( .+)?\)", re.DOTALL)
+from uqt._schema import KINDS
+
+_IN_POPULATION = re.compile(r"(.+) \((state|novel)( .+)?\)", re.DOTALL)
 _WORDS = re.compile(
     r"(ambiguous|mixed|doublets?( \d+)?|low quality|(novel|state|(novel )?candidate)( \d+)?)( \(status\))?"
 )
@@ -22,21 +24,22 @@ def is_own_word(name: str) -> bool:
     return _WORDS.fullmatch(name) is not None
 
 
-def state_name(label: object, population: str) -> str:
-    """A state's annotation starts with its type."""
-    return f"{label} (state {population.removeprefix('state ')})"
+def in_population(name: str | None, population: str, kind: str) -> str:
+    """The annotation of a population's cells that have this trusted name, as in `T or NK (novel 1)`."""
+    suffix = f"{KINDS[kind]} {population.removeprefix(f'{KINDS[kind]} ')}"
+    return suffix if name is None else f"{name} ({suffix})"
 
 
-def type_of_state(name: object, labels: Collection[str]) -> str | None:
-    """The type that an annotation is a state of, if it is one."""
-    match = _STATE.fullmatch(str(name))
-    return match[1] if match and match[1] in labels and name not in labels else None
+def name_before(annotation: object, word: str, labels: Collection[str]) -> str | None:
+    """The label that an annotation is a `"state"` of, or the lineage that it is `"novel"` in, if it is."""
+    match = _IN_POPULATION.fullmatch(str(annotation))
+    return match[1] if match and match[2] == word and match[1] in labels and annotation not in labels else None
 
 
 def states_among(names: Iterable[str], labels: Iterable[object]) -> list[str]:
     """Those annotations that are states."""
     known = set(map(str, labels))
-    return [name for name in names if type_of_state(name, known)]
+    return [name for name in names if name_before(name, "state", known)]
 
 
 def renamed_cells(annotation: pd.Categorical, cells: np.ndarray, codes: np.ndarray, names: list[str]) -> pd.Categorical:
@@ -52,9 +55,10 @@ def without_numbers(annotation: pd.Categorical, labels: Collection[object]) -> p
     known = set(map(str, labels))
 
     def plain(name: str) -> str:
-        if (label := type_of_state(name, known)) is not None:
-            return f"{label} (state)"
-        is_population = name.startswith("novel ") and name not in known and "|" not in name
-        return status_word("novel", known) if is_population else name
+        if name in known:
+            return name
+        if match := _IN_POPULATION.fullmatch(name):
+            return f"{match[1]} ({match[2]})"
+        return status_word("novel", known) if name.startswith("novel ") and "|" not in name else name
 
     return pd.Categorical(pd.Series(annotation).map(plain, na_action="ignore"))

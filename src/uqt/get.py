@@ -12,7 +12,7 @@ from uqt._adata.columns import in_memory, read_groups
 from uqt._adata.label_issues import read_label_issues
 from uqt._adata.labels import class_positions
 from uqt._adata.outcomes import read_outcomes
-from uqt._adata.populations import counts_as_novel, is_artefact, read_populations, read_states
+from uqt._adata.populations import counts_as_novel, is_empty, read_populations, read_states
 from uqt._adata.record import find_record, lost
 from uqt._schema import STATUSES
 from uqt._uncertainty.geometry import cross_counts
@@ -139,7 +139,7 @@ def composition(adata: AnnData, sample_key: str, key: str = "uqt", *, split_stat
     """Count each sample's cells by label, with novel cells in a column of their own.
 
     Ambiguous cells count under their label: counting only confident cells would shrink the types that are hard to tell
-    apart. So do cells in a new state. Doublets and cells of low quality are not counted.
+    apart. So do cells in a new state, doublets and cells of low quality. Only empty droplets are not counted.
 
     Parameters
     ----------
@@ -171,8 +171,8 @@ def composition(adata: AnnData, sample_key: str, key: str = "uqt", *, split_stat
     if split_states:
         states = read_states(adata, key)
         labels = renamed_cells(labels, states.notna(), states.codes[states.notna()], list(states.categories))
-    is_sound, is_novel = ~is_artefact(adata, key), counts_as_novel(adata, key)
-    typed, novel = is_sound & ~is_novel, is_sound & is_novel
+    is_cell, is_novel = ~is_empty(adata, key), counts_as_novel(adata, key)
+    typed, novel = is_cell & ~is_novel, is_cell & is_novel
     counts = cross_counts(samples[typed], labels[typed])
     counts[status_word("novel", counts.columns)] = np.bincount(samples.codes[novel], minlength=len(counts))
     return counts.rename_axis(sample_key)

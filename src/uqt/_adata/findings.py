@@ -6,10 +6,9 @@ from anndata import AnnData
 
 from uqt._adata.labels import class_positions
 from uqt._adata.populations import in_failed_batch
-from uqt._adata.slots import annotation_name, read_record, read_result, result_names
+from uqt._adata.slots import read_record, read_result, result_names
 from uqt._query.populations import Findings
 from uqt._schema import NO_REASON, REASONS
-from uqt._words import is_own_word, type_of_state
 
 
 def read_findings(adata: AnnData, key: str) -> Findings:
@@ -18,35 +17,35 @@ def read_findings(adata: AnnData, key: str) -> Findings:
     status = read_result(adata, key, "status")
     label = _among(pd.Categorical(read_result(adata, key, "label")), record.classes)
     runner_up = pd.Categorical(read_result(adata, key, "runner_up"))
-    reason = np.full(adata.n_obs, NO_REASON, np.int8)
+    reason = np.where(status == "novel", REASONS.index("unlike the reference"), REASONS.index("below threshold"))
+    reason[status == "confident"] = NO_REASON
     if "reason" in names:
-        reason = pd.Categorical(read_result(adata, key, "reason")).set_categories(REASONS).codes.copy()
-    if "doublet_score" in names:
-        is_doublet = read_result(adata, key, "doublet_score").to_numpy(float) > record.thresholds["doublet"]
-        is_judged = reason >= REASONS.index("doublet")
-        reason[reason == REASONS.index("doublet")] = REASONS.index("unusual neighbours")
-        reason[is_judged & is_doublet] = REASONS.index("doublet")
+        reason = pd.Categorical(read_result(adata, key, "reason")).set_categories(REASONS).codes
+    novelty = read_result(adata, key, "novelty").to_numpy()
     is_unlike = (status == "novel").to_numpy()
     if "novelty" in record.thresholds:
-        is_unlike = read_result(adata, key, "novelty").to_numpy(float) > record.thresholds["novelty"]
-
-    trusted = pd.Categorical(read_result(adata, key, annotation_name(adata, key)))
-    nodes = record.tree.all_nodes()
-    words = [name for name in trusted.categories if name not in nodes and _is_no_label(name, nodes)]
+        is_unlike = novelty > np.float64(record.thresholds["novelty"])
+    trusted = label.rename_categories(str)
+    trusted[(status != "confident").to_numpy()] = np.nan
+    if "resolved_label" in names:
+        trusted = pd.Categorical(read_result(adata, key, "resolved_label"))
+    elif "annotation" in names and record.graph is None:
+        # Earlier releases kept a group of types only there.
+        annotation = pd.Categorical(read_result(adata, key, "annotation"))
+        trusted = annotation.set_categories([name for name in annotation.categories if "|" in name or name in trusted])
+    has_low_risk = np.ones(adata.n_obs, bool)  # in earlier releases a state's cells all kept their type
+    if "state" in record.thresholds:
+        has_low_risk = read_result(adata, key, "risk").to_numpy() <= record.thresholds["state"]
     return Findings(
         label=label,
         runner_up=pd.Categorical.from_codes(class_positions(runner_up, label.categories), label.categories),
-        confidence=read_result(adata, key, "confidence").to_numpy(),
-        trusted=trusted.remove_categories(words),
-        is_confident=(status == "confident").to_numpy(),
+        trusted=trusted,
+        has_low_risk=has_low_risk,
+        novelty=novelty,
         is_unlike=is_unlike,
         reason=reason,
         has_failed=in_failed_batch(adata, key),
     )
-
-
-def _is_no_label(name: object, nodes: list[str]) -> bool:
-    return is_own_word(str(name)) or str(name).startswith("novel ") or type_of_state(name, nodes) is not None
 
 
 def _among(labels: pd.Categorical, classes: list) -> pd.Categorical:

@@ -41,8 +41,12 @@ def join_results(joined: AnnData, parts: Sequence[AnnData], key: str) -> None:
     if tables := [pd.DataFrame(dict(each["batches"])) for each in records if "batches" in each]:
         # The parts of one run each have its whole table.
         shared["batches"] = pd.concat(tables).drop_duplicates().to_dict("list")
-    record = Record.read(shared)
     annotated = [part for part in parts if key in result_keys(part)]
+    anchors = [find_record(part, key).anchors or {} for part in annotated]
+    is_one_run = bool(anchors[0]) and _shared(anchors).keys() == anchors[0].keys() and all(anchors)
+    if is_one_run:
+        shared["anchors"] = deepcopy(anchors[0])
+    record = Record.read(shared)
     names = dict.fromkeys(name for part in annotated for name in result_names(part, key))
     written = dict.fromkeys(name for part in annotated for name in matrix_names(part, key))
     joined.obs = joined.obs.drop(columns=[slot(key, name) for name in names], errors="ignore")
@@ -54,7 +58,8 @@ def join_results(joined: AnnData, parts: Sequence[AnnData], key: str) -> None:
     columns = {name: _join_column(parts, slot(key, name), orders.get(name)) for name in names if name not in _PARTS_OWN}
     if "annotation" in columns and "population" in names:
         columns["annotation"] = without_numbers(columns["annotation"], orders.get("resolved_label", ()))
-    written.pop(slot(key, ANCHOR), None)
+    if not is_one_run:
+        written.pop(slot(key, ANCHOR), None)
     complete = [name for name in written if all(name in part.obsm for part in annotated)]
     if slot(key, "proba") not in complete:
         record = replace(record, keep_probabilities=False)

@@ -58,11 +58,16 @@ def has_reason(adata: AnnData, key: str, *reasons: str) -> np.ndarray:
 
 
 def is_artefact(adata: AnnData, key: str) -> np.ndarray:
-    """Whether each is a doublet or of low quality, and so counts under no type."""
+    """Whether each is a doublet or of low quality."""
     return has_reason(adata, key, *ARTEFACTS)
 
 
-def _is_marked(adata: AnnData, key: str, name: str, values: list[str] | None = None) -> np.ndarray:
+def is_empty(adata: AnnData, key: str) -> np.ndarray:
+    """Whether each has no counts or only ambient RNA, and so counts under no type."""
+    return has_reason(adata, key, "no counts") | _is_marked(adata, key, "empty", [True])
+
+
+def _is_marked(adata: AnnData, key: str, name: str, values: list[Any] | None = None) -> np.ndarray:
     """Whether a result is one of `values`, or without them any value. Where the run did not write it, none is."""
     if name not in result_names(adata, key):
         return np.zeros(adata.n_obs, bool)

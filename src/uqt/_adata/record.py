@@ -57,6 +57,7 @@ class Record:
     populations: Mapping[str, Any] | None = None
 
     # What the tools that take no model need of it.
+    graph: str | None = None
     profiles: Mapping[str, Any] | None = None
     sample_genes: Mapping[str, Any] | None = None
     terms: Mapping[str, Any] | None = None

@@ -1,7 +1,5 @@
 """Matching what results recorded of the types' genes with the query's own."""
 
-from contextlib import suppress
-
 import numpy as np
 from anndata import AnnData
 
@@ -10,8 +8,9 @@ from uqt._adata.gene_record import read_profiles, read_sample_genes
 from uqt._adata.gene_sources import Genes
 from uqt._adata.matrices import layer_names
 from uqt._adata.record import Record
+from uqt._model.gene_evidence import GeneView
 from uqt._model.type_genes import TypeGenes
-from uqt._settings import quiet
+from uqt._views.matrix import Matrix
 
 
 def read_type_genes(query: AnnData, record: Record, genes: Genes, cells: np.ndarray) -> TypeGenes:
@@ -28,13 +27,23 @@ def read_type_genes(query: AnnData, record: Record, genes: Genes, cells: np.ndar
         raise ValueError(
             "The query lacks the model's genes. Put its counts in X or a layer, and name that with genes=."
         )
-    return TypeGenes.from_profiles(profiles, view.fetched(cells))
+    return TypeGenes.from_profiles(GeneView(profiles, view), view.fetched(cells))
+
+
+def find_genes(query: AnnData, record: Record, features: Matrix) -> tuple[GeneView, Matrix] | None:
+    """The genes that a run used, matched to the profiles. `None` if it used none, or the object has lost them."""
+    if record.genes is None or (profiles := read_profiles(record)) is None:
+        return None
+    source = record.genes if record.genes in layer_names(query) else None
+    view = with_query_genes(query, features, profiles, source).gene_view
+    return None if view is None else (GeneView(profiles, view), view)
 
 
 def find_type_genes(query: AnnData, record: Record, cells: np.ndarray) -> TypeGenes | None:
-    """The genes that the run used. `None` if it used none, or the object has lost them since."""
-    if record.genes is None and record.sample_genes is None:
+    """The same for cells or tissue samples, of which those at these increasing positions can be read."""
+    if record.sample_genes is not None:
+        return read_type_genes(query, record, None, cells)
+    if record.genes is None:
         return None
-    with suppress(ValueError), quiet():
-        return read_type_genes(query, record, record.genes if record.genes in layer_names(query) else None, cells)
-    return None
+    found = find_genes(query, record, find_query_features(query, record.use_rep, record.layer, record.reference))
+    return None if found is None else TypeGenes.from_profiles(found[0], found[1].fetched(cells))

@@ -14,7 +14,7 @@ from anndata import AnnData
 
 from uqt._adata.columns import check_anndata, in_memory
 from uqt._adata.features import source_name
-from uqt._adata.gene_record import gene_record
+from uqt._adata.gene_record import gene_record, graph_record
 from uqt._adata.populations import in_reference, stored_populations
 from uqt._adata.record import Record, find_record, is_record
 from uqt._adata.slots import (
@@ -78,6 +78,7 @@ def write_annotation(
     levels = _level_names(adata, model.tree.levels)
     results = annotation.columns | _by_level(annotation.columns, levels) | {"model": np.zeros(adata.n_obs, np.int8)}
     details |= {"use_rep": matrix.use_rep, "layer": matrix.layer}
+    details["graph"] = graph_record(model, with_genes=matrix.gene_view is not None)
     if matrix.gene_view is not None:
         details["genes"] = source_name(matrix.gene_view)
     if matrix.gene_view is not None or matrix.genes is not None:
@@ -106,9 +107,9 @@ def write_annotation(
     )
     if record.level in model.tree.levels:
         record = replace(record, level=levels[model.tree.levels.index(record.level)])
-    if len(levels) == 1:
+    if len(model.answers.levels) == 1:
         del results["resolved_label"]
-    categories = category_orders(record)
+    categories = category_orders(record) | {"resolved_label": model.answers.all_nodes()}
     columns = {
         name: pd.Categorical.from_codes(values, categories[name]) if name in categories else values
         for name, values in results.items()
@@ -161,7 +162,10 @@ def _level_names(adata: AnnData, levels: Sequence[str]) -> list[str]:
 def _by_level(columns: Mapping[str, np.ndarray], levels: Sequence[str]) -> dict[str, np.ndarray]:
     """Name the columns of the results that have one for each level."""
     labels, confidences = columns["labels"], columns["confidences"]
-    named = {"label": labels[:, -1], "confidence": confidences[:, -1], "risk": columns["risks"][:, -1]}
+    named = {
+        "label": labels[:, -1],
+        "confidence": confidences[:, -1],
+    }
     if len(levels) > 1:
         for i, level in enumerate(levels):
             named |= {f"label_{level}": labels[:, i], f"confidence_{level}": confidences[:, i]}

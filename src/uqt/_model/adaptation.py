@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, fields
 
-from uqt._model.risk import fitted_coefficients
 from uqt._part import Part
 
 
@@ -11,6 +10,7 @@ class Adaptation(Part):
     """See `uqt._query` for their use."""
 
     kind = "shift_and_neighbours"
+    version = 2
 
     #: The most cells of a query that stand for the rest, and the fewest of a large batch that its shift is learnt from.
     n_anchors: int = 5000
@@ -24,15 +24,17 @@ class Adaptation(Part):
     #: A cell is of low quality with under this share of the genes that its type shows in its batch, or with under the
     #: next if it looks more like ambient RNA than like any type.
     min_depth: float = 0.2
-    min_ambient_depth: float = 0.75
+    min_ambient_depth: float = 0.45
     #: So it is with this share of mitochondrial counts, if their odds are so many times those of its type in its batch.
     min_mitochondrial: float = 0.2
     max_mitochondrial_odds: float = 4.0
-    #: A doublet has this share of a second type, which is among so many of the query's commonest.
-    second_share: float = 0.3
-    n_partners: int = 16
-    #: The weight of the mixture's likelihood against the depth, and the score above which a cell is a doublet.
-    mixture_weight: float = 1.4
+    #: Cells whose neighbours' raised genes are this far beyond the ordinary are also held against those neighbours.
+    min_raised: float = 0.55
+    #: Simulated doublets are counted in a neighbourhood so many times the graph's.
+    doublet_reach: int = 3
+    #: The weights of their log odds there and of a cell's depth, which counts up to so many standard deviations.
+    doublet_weights: list[float] = field(default_factory=lambda: [1.0, 0.65])
+    max_deeper: float = 2.0
     max_doublet_score: float = 1.9
     #: A batch shows its shift if it has this effective number of types. A type counts from so many cells.
     min_types: float = 2.5
@@ -45,6 +47,8 @@ class Adaptation(Part):
     #: The tolerance: depth and protocol raise all cells' novelty alike, which is divided out up to this factor
     #: for the features, and as much again for the genes.
     max_excess: float = 2.0
+    #: A batch whose ordinary cells are more novel even then, in standardised units, is of other types.
+    max_ordinary_novelty: float = 0.5
 
     #: Neighbours are found in principal components of the genes that vary most, and of as many markers.
     n_genes: int = 1000
@@ -58,15 +62,31 @@ class Adaptation(Part):
     #: The pooled evidence is in so many most raised genes, and so many most lost markers.
     n_raised: int = 5
     n_lost: int = 3
+    #: A label's loss of markers is that of its strongest.
+    n_strongest: int = 10
     #: Added to a marker's level, so that a faint one cannot be lost by chance.
     marker_floor: float = 0.1
+    #: Half of the evidence is averaged over so many more steps in the graph.
+    wide_steps: int = 6
     #: An anchor is ordinary if its terms add up to less than this above those at the `ordinary` quantile.
     max_ordinary: float = 1.0
     #: Anchors with this much evidence are clustered. Leiden's resolution is low, so that only a clear gap splits them.
     min_suspect: float = 1.0
     resolution: float = 0.1
+    #: With more, a cell is unlike the reference together with its neighbours.
+    min_pooled: float = 1.7
+    #: A population is a new type above this chance of an unseen one. That is under a half, since a state's cells keep
+    #: their type's name. A state needs genes of its own, so many standard deviations beyond all types.
+    min_unseen: float = 0.3
+    min_own_genes: float = 1.5
+    #: The cells that fit a label best are those at this quantile of the evidence.
+    best_fit: float = 0.1
+    #: The share of the mean variance that the query's discriminant analysis adds to each direction's.
+    shrinkage: float = 0.1
     #: The log odds of an unseen type for a unit of each term, with and without genes.
-    pooled_weights: dict[str, list[float]] = field(default_factory=lambda: fitted_coefficients()["pooled"])
+    pooled_weights: dict[str, list[float]] = field(
+        default_factory=lambda: {"genes": [1.46, 2.16, 0.89], "embedding": [4.2]}
+    )
     #: The powers of a cell's own probabilities and of its neighbours', and the share of theirs that goes to all types.
     own_power: float = 0.85
     neighbour_power: float = 0.2

@@ -154,13 +154,15 @@ class Annotator:
         guarantee = self.guarantee if self.guarantee is not None and self.guarantee.adapted == adapted else None
         return Policy(
             held_out=guarantee or self.reference_cells(adapted, with_genes),
-            is_guarantee=guarantee is not None,
+            of_query=guarantee is not None,
+            is_calibrated=self.support.counts,
             adapted=adapted,
             with_genes=with_genes,
             risk_model=self.risk,
             limits=self.limits,
             rates=rates,
             tree=self.answers,
+            has_lineages=self.groups is None,
             level=self.answers.index(self.tree.levels[self.tree.index(level)]),
         )
 

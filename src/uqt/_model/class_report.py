@@ -19,23 +19,25 @@ def as_confidence(max_risk: np.ndarray) -> np.ndarray:
 
 def operating_points(policy: Policy) -> pd.DataFrame:
     """See :meth:`uqt.Annotator.operating_points`."""
-    level, cells = policy.level, policy.candidates
-    max_risk = policy.thresholds.risk[level]
+    level, cells = policy.level, policy.held_out_names
+    max_risk = policy.max_risks[level]
     in_use = np.empty(0) if policy.held_out.per_label else max_risk[max_risk >= 0]
     grid = np.union1d(policy.limits.grid, in_use)
-    risk, correct = cells.risks[cells.is_eligible, level], policy.held_out.correct[level, cells.is_eligible]
-    points = policy.limits.operating_points(risk, correct, grid)
+    eligible = cells.is_eligible[:, level]
+    points = policy.limits.operating_points(
+        cells.risks[eligible, level], policy.held_out.correct[level, eligible], grid
+    )
     return points.assign(threshold=as_confidence(grid), in_use=np.isin(grid, in_use))
 
 
 def class_report(policy: Policy, class_sizes: np.ndarray) -> pd.DataFrame:
     """See :meth:`uqt.Annotator.class_report`."""
-    cells, max_risk = policy.held_out, policy.thresholds.risk[-1]
+    cells, max_risk = policy.held_out, policy.max_risks[-1]
     truth, label, right = cells.truth, cells.predicted[-1], cells.correct[-1]
     if (truth == UNRECORDED).any():
         raise ValueError("This model's file did not record the types of its held-out cells. Fit it again.")
     classes = pd.Index(policy.tree.paths[-1], name="label")
-    confident, known = policy.candidates.accepted(-1, max_risk), truth != UNSEEN
+    confident, known = policy.accepted(policy.held_out_names, -1), truth != UNSEEN
 
     def count(codes: np.ndarray) -> pd.Series:
         return pd.Series(np.bincount(codes, minlength=len(classes)), classes)
@@ -61,7 +63,7 @@ def class_report(policy: Policy, class_sizes: np.ndarray) -> pd.DataFrame:
 
 def warn_of_rates_out_of_reach(policy: Policy, unit: str) -> None:
     """Explain a result in which no cell can be confident, or none of some labels."""
-    is_reached = policy.thresholds.risk[policy.level] >= 0
+    is_reached = policy.max_risks[policy.level] >= 0
     if policy.held_out.per_label:
         _warn_of_labels(policy, is_reached, unit)
     elif not is_reached.any():
@@ -70,25 +72,35 @@ def warn_of_rates_out_of_reach(policy: Policy, unit: str) -> None:
             f"No {unit} can be confident at error_rate={policy.rates.error_rate}: {_cause(policy, unit)}, or raise "
             "error_rate.",
         )
+    elif policy.of_query and not policy.is_guarantee:
+        _warn_of_no_proof(policy, unit)
+
+
+def _warn_of_no_proof(policy: Policy, unit: str) -> None:
+    (test,) = policy.tests[policy.level]
+    in_part = ""
+    if test.proven >= 0 and policy.level == len(policy.tree.levels) - 1:
+        in_part = f" The rate is proven for those whose uqt_risk is at most {test.proven:g}."
+    warn(
+        CalibrationWarning,
+        f"The labelled {unit}s are too few to prove error_rate={policy.rates.error_rate}, and do not refute it, so the "
+        f"usual threshold stays. {test.error:.1%} of the confident ones were wrong, which proves at most "
+        f"{test.upper:.1%}.{in_part} Label more for a guarantee.",
+    )
 
 
 def _cause(policy: Policy, unit: str) -> str:
-    cells, rate = policy.candidates, policy.rates.error_rate
-    risk = cells.risks[cells.is_eligible, policy.level]
-    correct = policy.held_out.correct[policy.level, cells.is_eligible]
+    cells, rate = policy.held_out_names, policy.rates.error_rate
+    eligible = cells.is_eligible[:, policy.level]
+    risk, correct = cells.risks[eligible, policy.level], policy.held_out.correct[policy.level, eligible]
     if len(risk) < (needed := cells_needed(rate, policy.limits.alpha)):
         return f"that takes at least {needed} held-out {unit}s, and there are {len(risk)}. Label more"
     is_surest = risk <= np.median(risk)
     surest = correct[is_surest]
-    if (unseen := np.mean(policy.held_out.truth[cells.is_eligible][is_surest] == UNSEEN)) > rate:
+    if (unseen := np.mean(policy.held_out.truth[eligible][is_surest] == UNSEEN)) > rate:
         return (
             f"{unseen:.1%} of the more confident half of the labelled {unit}s are of types that the model lacks. "
             "Teach it those with uqt.tl.update"
-        )
-    if 1 - surest.mean() < rate < np.median(risk) and not policy.is_guarantee:
-        return (
-            f"a query may hold types that the reference lacks, so a typical {unit}'s risk is {np.median(risk):.1%}. "
-            "Label a sample of the query for uqt.tl.calibrate"
         )
     return (
         f"{1 - correct.mean():.1%} of the {len(correct)} held-out {unit}s were labelled wrongly, and "
@@ -98,10 +110,12 @@ def _cause(policy: Policy, unit: str) -> str:
 
 
 def _warn_of_labels(policy: Policy, is_reached: np.ndarray, unit: str) -> None:
-    cells, tree = policy.candidates, policy.tree
+    cells, tree = policy.held_out_names, policy.tree
     labels, classes = np.array(tree.nodes(policy.level), object), np.array(tree.paths[-1], object)
     needed = cells_needed(policy.rates.error_rate, policy.limits.alpha)
-    is_rare = np.bincount(cells.labels[cells.is_eligible, policy.level], minlength=len(labels)) < needed
+    is_rare = (
+        np.bincount(cells.labels[cells.is_eligible[:, policy.level], policy.level], minlength=len(labels)) < needed
+    )
     shares_coverage = ~has_own_coverage(policy.held_out, policy.rates.coverage, len(classes))
     causes = [
         (labels[is_rare], f"have under the {needed} held-out {unit}s that error_rate takes, and are never confident"),

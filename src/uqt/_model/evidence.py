@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from uqt._schema import NO_REASON, with_reason
+from uqt._model.risk import without_context
+from uqt._schema import NO_REASON, LabelTree, Top, with_reason
+from uqt._uncertainty.voting import top_labels
 from uqt._views.gene_table import Entries
 
 _MIN_LEFT = 0.1
@@ -28,10 +30,11 @@ class Cells(NamedTuple):
     """Some cells, as the model reads them."""
 
     x: np.ndarray  # features
-    empty: np.ndarray  # whether a cell has no counts, and so no features
+    empty: np.ndarray  # whether a cell has no counts in the model's genes, and so no features
     #: The rest are there only if there are profiles to hold the genes against.
     genes: Any = None  # log-normalised, and sparse
     mitochondrial: Any = None  # the share of their counts
+    n_genes: Any = None  # how many they show, of the matrix's and not only of the model's
     entries: Any = None  # the genes again, on the device
     markers: Any = None  # as many of those as hold the count model's markers
     sums: Any = None  # the count model's, also there
@@ -42,17 +45,27 @@ class Cells(NamedTuple):
             return Cells(self.x[which], self.empty[which])
         genes, sums = self.genes[which], self.sums[which]
         entries = Entries.of(genes, sums.device)
-        return Cells(self.x[which], self.empty[which], genes, self.mitochondrial[which], entries, entries, sums)
+        return Cells(
+            self.x[which],
+            self.empty[which],
+            genes,
+            self.mitochondrial[which],
+            self.n_genes[which],
+            entries,
+            entries,
+            sums,
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Cells"]) -> "Cells":
         """Put the cells of several parts one after the other."""
-        x, empty, genes, mitochondrial, _, _, sums = zip(*parts, strict=True)
+        x, empty, genes, mitochondrial, n_genes, _, _, sums = zip(*parts, strict=True)
         if genes[0] is None:
             return cls(np.vstack(x), np.concatenate(empty))
-        stacked, shares = sparse.vstack(genes, "csr"), np.concatenate(mitochondrial)
+        stacked = sparse.vstack(genes, "csr")
         entries = Entries.of(stacked, sums[0].device)
-        return cls(np.vstack(x), np.concatenate(empty), stacked, shares, entries, entries, torch.cat(sums))
+        quality = np.concatenate(mitochondrial), np.concatenate(n_genes)
+        return cls(np.vstack(x), np.concatenate(empty), stacked, *quality, entries, entries, torch.cat(sums))
 
 
 class Evidence(NamedTuple):
@@ -63,10 +76,11 @@ class Evidence(NamedTuple):
     conflict: np.ndarray  # the Bhattacharyya distance between the voters
     novelty: np.ndarray
     genes_disagree: np.ndarray  # whether the genes raised the novelty more than the features did
-    pooled: np.ndarray  # its neighbours' evidence of an unseen type; 0 in ordinary cells, and without neighbours
+    context: np.ndarray  # cells x the fields of `Context`
     reason: np.ndarray  # a position in `REASONS` that keeps the cell from being confident, or `NO_REASON`
     doublet_score: np.ndarray  # 0 where it is not known
     partner: np.ndarray  # the second type, if it is a doublet
+    agreement: torch.Tensor | None = None  # the probabilities by the query's own structure
 
     @classmethod
     def of(cls, proba: torch.Tensor, novelty: np.ndarray, disagreement: np.ndarray | None = None) -> Self:
@@ -79,7 +93,7 @@ class Evidence(NamedTuple):
             conflict=zeros,
             novelty=novelty,
             genes_disagree=np.zeros(len(proba), bool),
-            pooled=zeros,
+            context=without_context(len(proba)),
             reason=reason,
             doublet_score=zeros,
             partner=np.zeros(len(proba), np.int16),
@@ -94,6 +108,10 @@ class Evidence(NamedTuple):
     def confidence(self) -> np.ndarray:
         """Its probability."""
         return self.proba.amax(1).cpu().numpy()
+
+    def top(self, tree: LabelTree) -> Top:
+        """The two most probable labels at each level."""
+        return top_labels(self.proba, self.agreement, tree)
 
     def rejected(self, which: np.ndarray | bool, reason: str) -> Self:
         """Keep some cells from being confident."""
@@ -115,11 +133,12 @@ class Evidence(NamedTuple):
 
     def take(self, which: np.ndarray) -> Self:
         """Keep some cells."""
-        kept: list[Any] = [values[which] for values in self]
+        kept: list[Any] = [None if values is None else values[which] for values in self]
         return type(self)(*kept)
 
     @classmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Put the cells of several parts one after the other."""
-        proba, *others = zip(*parts, strict=True)
-        return cls(torch.cat(proba), *map(np.concatenate, others))
+        proba, *others, agreement = zip(*parts, strict=True)
+        joined = cls(torch.cat(proba), *map(np.concatenate, others))
+        return joined if agreement[0] is None else joined._replace(agreement=torch.cat(agreement))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 
 from uqt._part import Part, learnt
-from uqt._schema import NO_REASON, LabelTree
+from uqt._schema import NO_REASON, LabelTree, Top
 from uqt._storage.format_1 import UNRECORDED
 
 if TYPE_CHECKING:
@@ -56,10 +56,11 @@ class HeldOut(Part):
     """A few numbers for each such cell, from which the policy finds its thresholds for any rates."""
 
     kind = "held_out_cells"
+    version = 2
     stored_keys = (
         *("adapted", "with_genes", "per_label", "temperature", "risk_offset", "baseline"),
-        *("truth", "predicted", "correct", "confidence", "margin", "truth_proba", "novelty", "pooled", "conflict"),
-        "novelty_null",
+        *("truth", "predicted", "correct", "confidence", "margin", "agreement", "truth_proba"),
+        *("novelty", "context", "conflict", "novelty_null"),
     )
 
     #: How the cells were scored.
@@ -74,23 +75,22 @@ class HeldOut(Part):
     baseline: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
 
     truth: np.ndarray = learnt()  # each cell's class
-    predicted: np.ndarray = learnt()  # levels x cells, as are the next three
+    predicted: np.ndarray = learnt()  # levels x cells, as are the next four
     correct: np.ndarray = learnt()
     confidence: np.ndarray = learnt()  # negative where a cell had a reason not to be confident
     margin: np.ndarray = learnt()
+    agreement: np.ndarray = learnt()
     truth_proba: np.ndarray = learnt()
     novelty: np.ndarray = learnt()
-    pooled: np.ndarray = learnt()
+    context: np.ndarray = learnt()
     conflict: np.ndarray = learnt()
     #: The sorted novelty of cells that are of the reference's types.
     novelty_null: np.ndarray = learnt()
 
     def fit(self, evidence: Evidence, y: np.ndarray, tree: LabelTree) -> Self:
         """Keep what thresholds are computed from. `y` has the cells' classes, or `UNSEEN`."""
-        from uqt._uncertainty.voting import Top
-
         levels, is_known = range(len(tree.levels)), y != UNSEEN
-        predicted, _, confidence, margin = (values.T.copy() for values in Top.of(evidence.proba, tree))
+        predicted, _, confidence, margin, agreement = (values.T.copy() for values in evidence.top(tree))
         return replace(
             self,
             truth=y.astype(np.int16),
@@ -98,12 +98,18 @@ class HeldOut(Part):
             correct=is_known & (predicted == [tree.ancestors(level)[y] for level in levels]),
             confidence=np.where(evidence.reason == NO_REASON, confidence, np.float32(-1)),
             margin=margin,
+            agreement=agreement,
             truth_proba=evidence.proba.cpu().numpy()[np.arange(len(y)), y] * is_known,
             novelty=evidence.novelty,
-            pooled=evidence.pooled,
+            context=evidence.context,
             conflict=evidence.conflict,
             novelty_null=np.sort(evidence.novelty[is_known]),
         )
+
+    @property
+    def top(self) -> Top:
+        """The cells' labels. Their runners-up were not kept."""
+        return Top(self.predicted.T, self.predicted.T, self.confidence.T, self.margin.T, self.agreement.T)
 
     @cached_property
     def scale(self) -> NoveltyScale:

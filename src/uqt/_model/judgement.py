@@ -1,4 +1,4 @@
-"""From evidence to labels, sets and risks: all that a policy says of cells before any threshold on the risk."""
+"""From evidence to labels, sets, risks and the names that can be trusted."""
 
 from typing import NamedTuple, Self
 
@@ -8,9 +8,8 @@ import torch
 from uqt._compute import map_blocks
 from uqt._model.evidence import Evidence
 from uqt._model.policy import Policy
-from uqt._schema import ARTEFACTS, REASONS, with_reason
+from uqt._schema import NO_REASON, REASONS, with_reason
 from uqt._uncertainty.conformal import prediction_sets, pvalues
-from uqt._uncertainty.voting import Top
 
 
 class Judgement(NamedTuple):
@@ -18,45 +17,54 @@ class Judgement(NamedTuple):
 
     proba: torch.Tensor  # cells x classes on the device, as is the set
     set: torch.Tensor
-    labels: np.ndarray  # cells x levels from coarse to fine, as are the next two
+    labels: np.ndarray  # cells x levels from coarse to fine, as are the confidences
     confidences: np.ndarray
-    risks: np.ndarray
+    risk: np.ndarray
+    resolved_label: np.ndarray  # the finest trusted name, among all the tree's nodes; -1 if there is none
     runner_up: np.ndarray
     novelty_pvalue: np.ndarray
-    is_novel: np.ndarray
-    reason: np.ndarray  # what keeps the cell from being confident at any risk
-    doubt: np.ndarray  # the reason to give if its risk is too high
+    reason: np.ndarray  # why the cell is not confident
 
     @classmethod
-    def of(cls, evidence: Evidence, policy: Policy, excluded: np.ndarray | None = None) -> Self:
-        """Label cells, without the cells x classes that are `excluded`."""
+    def of(
+        cls, evidence: Evidence, policy: Policy, excluded: np.ndarray | None = None, kept_risk: np.ndarray | None = None
+    ) -> Self:
+        """Label cells, without the cells x classes that are `excluded`. A `kept_risk` stands for that of the type."""
         evidence = evidence.rescaled(policy.held_out.temperature)
         if excluded is not None:
             evidence = evidence.without(excluded)
-        is_artefact = np.isin(evidence.reason, [REASONS.index(reason) for reason in ARTEFACTS])
-        is_novel = (evidence.novelty > np.float64(policy.novelty_threshold)) & ~is_artefact
-        evidence = evidence.rejected(is_novel & ~evidence.genes_disagree, "unlike the reference")
-        evidence = evidence.rejected(is_novel, "genes disagree")
-        evidence = evidence.rejected(policy.has_unusual_neighbours(evidence.pooled), "unusual neighbours")
+        top = evidence.top(policy.tree)
+        names = policy.names(top, evidence, is_sound=evidence.reason == NO_REASON)
+        if kept_risk is not None:
+            names.risks[:, -1] = kept_risk
 
-        top = Top.of(evidence.proba, policy.tree)
         runner_up = np.where(evidence.reason == REASONS.index("doublet"), evidence.partner, top.runner_up[:, -1])
-        sets = prediction_sets(evidence.proba, policy.thresholds.set_probability)
+        sets = prediction_sets(evidence.proba, policy.set_thresholds)
         if excluded is not None:
             sets &= torch.tensor(~excluded, device=sets.device)
             runner_up[excluded[np.arange(len(runner_up)), runner_up]] = -1
-        doubt = np.full(len(runner_up), REASONS.index("below threshold"), np.int8)
+
+        doubts = {
+            "unlike the reference": names.is_novel & ~evidence.genes_disagree,
+            "genes disagree": names.is_novel,
+            "unusual neighbours": names.is_split,
+            "between types": _has_several(sets, policy),
+            "error rate not shown": policy.thresholds_of(names, policy.level) < 0,
+            "below threshold": np.True_,
+        }
+        reason, is_confident = evidence.reason, policy.accepted(names, policy.level)
+        for name, applies in doubts.items():
+            reason = with_reason(reason, applies & ~is_confident, name)
         return cls(
-            evidence.proba,
-            sets,
-            top.label,
-            top.confidence,
-            policy.risks(policy.inputs(top.confidence, top.margin, evidence)),
+            proba=evidence.proba,
+            set=sets,
+            labels=top.label,
+            confidences=top.confidence,
+            risk=names.risks[:, -1],
+            resolved_label=policy.trusted(names),
             runner_up=runner_up,
             novelty_pvalue=pvalues(evidence.novelty, policy.held_out.novelty_null),
-            is_novel=is_novel,
-            reason=evidence.reason,
-            doubt=with_reason(doubt, _has_several(sets, policy), "between types"),
+            reason=reason,
         )
 
 

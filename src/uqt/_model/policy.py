@@ -1,4 +1,4 @@
-"""The risk of a label, the thresholds that keep the rates, and the status that follows."""
+"""One risk for each level of the tree, one threshold on it, and the finest name that passes."""
 
 from __future__ import annotations
 
@@ -9,109 +9,152 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from uqt._model.held_out import HeldOut
+from uqt._model.held_out import UNSEEN, HeldOut
 from uqt._model.rates import Rates
-from uqt._model.risk import Inputs, RiskModel, setting_of
-from uqt._model.thresholds import Candidates, Limits, Thresholds
-from uqt._schema import NO_REASON, STATUSES, LabelTree, with_reason
+from uqt._model.risk import Context, Inputs, RiskModel
+from uqt._model.thresholds import NONE_ACCEPTED, Limits, Tested
+from uqt._schema import LabelTree, Top
 
 if TYPE_CHECKING:
     from uqt._model.evidence import Evidence
 
 
-class Decision(NamedTuple):
-    """What follows once there are thresholds."""
+class Names(NamedTuple):
+    """The names that cells could get. The first three are cells x levels, from coarse to fine."""
 
-    status: np.ndarray
-    reason: np.ndarray
-    resolved_label: np.ndarray  # the finest that is accepted, among all the tree's nodes; -1 if none is
+    labels: np.ndarray
+    risks: np.ndarray
+    is_eligible: np.ndarray  # whether only its risk could stand in a name's way
+    is_novel: np.ndarray
+    is_split: np.ndarray
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Policy:
-    """The rule for one way of scoring cells, at some rates. It is fitted last, on cells that were scored that way."""
+    """The rule for one way of scoring cells, at some rates."""
 
+    #: Labelled cells that were scored that way.
     held_out: HeldOut
-    #: Whether those are labelled cells of the query, and not of the reference.
-    is_guarantee: bool
-    #: How the run scores cells. An earlier release kept no held-out cells for some ways.
+    #: Whether those are of the query, and not of the reference.
+    of_query: bool
+    #: Whether the probabilities were calibrated. The risk assumes so.
+    is_calibrated: bool
     adapted: bool
     with_genes: bool
     risk_model: RiskModel
     limits: Limits
     rates: Rates
     tree: LabelTree
+    #: Whether the tree's parents are lineages, and not groups of confused types.
+    has_lineages: bool
     level: int  # at which the status is set
 
+    def inputs(self, top: Top, cells: Evidence | HeldOut) -> Inputs:
+        """What the cells' risks depend on."""
+        novelty = self.held_out.scale.standardised(cells.novelty)
+        return Inputs(top.confidence, top.margin, top.agreement, novelty, cells.conflict, cells.context)
+
+    def names(self, top: Top, cells: Evidence | HeldOut, is_sound: np.ndarray) -> Names:
+        """Weigh the most probable name at each level. A novel cell or a split label can still have its lineage."""
+        risks, unseen = self.risk_model.risks(self.inputs(top, cells), self.with_genes, self.has_lineages)
+        context = Context(*cells.context.T)
+        is_adapted = context.is_adapted > 0
+        is_novel = (cells.novelty > np.float64(self.novelty_threshold)) & ((unseen > 0.5) | ~is_adapted)
+        is_split = is_adapted & (context.split > self.limits.max_split)
+        is_withheld = (is_novel | is_split)[:, None] & ~self._is_lineage
+        return Names(top.label, self._with_offset(risks), is_sound[:, None] & ~is_withheld, is_novel, is_split)
+
+    def accepted(self, names: Names, level: int) -> np.ndarray:
+        """Whether each cell's name at a level can be trusted."""
+        return names.is_eligible[:, level] & (names.risks[:, level] <= self.thresholds_of(names, level))
+
+    def trusted(self, names: Names) -> np.ndarray:
+        """The position of each cell's finest trusted name among all the tree's nodes; -1 if it has none."""
+        trusted = np.full(len(names.labels), -1, np.int16)
+        for level in range(len(self.tree.levels)):
+            accepted, label = self.accepted(names, level), names.labels[:, level]
+            if level < self.level:
+                accepted &= self._is_coarser[level][label]
+            trusted[accepted] = self.tree.among_all_nodes(level)[label[accepted]]
+        return trusted
+
+    def thresholds_of(self, names: Names, level: int) -> np.ndarray:
+        """Each cell's threshold at a level, from one for all or one for each label."""
+        max_risk = self.max_risks[level]
+        return max_risk[names.labels[:, level]] if len(max_risk) > 1 else max_risk
+
     @cached_property
-    def candidates(self) -> Candidates:
-        """The held-out cells with their risks."""
+    def usual_threshold(self) -> float:
+        """The threshold on the risk, unless labelled cells replace it."""
+        return float(self._with_offset(np.float64(min(1, self.limits.risk_multiple * self.rates.error_rate))))
+
+    @property
+    def state_threshold(self) -> float:
+        """A cell in a new state keeps its type's name up to this risk."""
+        return self.limits.state_margin * self.usual_threshold
+
+    @cached_property
+    def max_risks(self) -> list[np.ndarray]:
+        """For each level, one threshold or one for each label."""
+        if not (self.of_query or self.held_out.per_label) and self.is_calibrated:
+            return [np.array([self.usual_threshold])] * len(self.tree.levels)
+        return [np.array([self._threshold(test) for test in tests]) for tests in self.tests]
+
+    @property
+    def is_guarantee(self) -> bool:
+        """Whether labelled cells of the query prove the error rate."""
+        return self.of_query and all(self._threshold(test) == test.proven for test in self.tests[self.level])
+
+    def _threshold(self, test: Tested) -> float:
+        """Labelled cells of the query that are too few for a proof take no name away, unless they speak against it."""
+        if self.held_out.per_label or not self.of_query or test.proven >= self.usual_threshold:
+            return test.proven
+        error = test.lower if test.proven == NONE_ACCEPTED else test.error
+        return test.proven if error > self.rates.error_rate else self.usual_threshold
+
+    @cached_property
+    def tests(self) -> list[list[Tested]]:
+        """For each level, what the held-out cells show: all together, or those of each label."""
+        names, cells, tests = self.held_out_names, self.held_out, []
+        for level in range(len(self.tree.levels)):
+            counts = names.is_eligible[:, level]
+            if self._is_lineage[level] and level < self.level:
+                counts = counts & (cells.truth != UNSEEN)  # their lineage is not known
+            groups = [counts]
+            if cells.per_label:
+                groups = [counts & (names.labels[:, level] == label) for label in range(len(self.tree.nodes(level)))]
+            risk, correct = names.risks[:, level], cells.correct[level]
+            rule = self.rates.error_rate, self.usual_threshold, self.of_query
+            tests.append([self.limits.tested(risk[group], correct[group], *rule) for group in groups])
+        return tests
+
+    @cached_property
+    def held_out_names(self) -> Names:
+        """Those of the labelled cells."""
         cells = self.held_out
-        risks = self.risks(self.inputs(cells.confidence.T, cells.margin.T, cells))
-        is_eligible = (cells.confidence[-1] >= 0) & (cells.novelty <= self.novelty_threshold)
-        return Candidates(cells.predicted.T, risks, is_eligible & ~self.has_unusual_neighbours(cells.pooled))
+        return self.names(cells.top, cells, is_sound=cells.confidence[-1] >= 0)
 
     @cached_property
     def novelty_threshold(self) -> float:
-        """A cell is novel above this."""
+        """A cell is unlike the reference above this."""
         return self.limits.novelty_threshold(self.held_out.novelty_null, self.rates.novelty_rate)
 
     @cached_property
-    def thresholds(self) -> Thresholds:
-        """The cuts that keep the rates on the held-out cells."""
-        cells, rate = self.held_out, self.rates.error_rate
-        widths = [len(self.tree.nodes(level)) if cells.per_label else 1 for level in range(len(self.tree.levels))]
-        caps = [np.full(width, self.limits.max_risk(rate)) for width in widths]
-        by_mean = self.candidates.within_mean_risk(caps, rate, self.level)
-        risk = self.limits.tested(by_mean, self.candidates, cells.correct.T, rate, self.is_guarantee)
-        return Thresholds(risk, self.limits.set_thresholds(cells, self.rates.coverage, widths[-1]))
+    def set_thresholds(self) -> np.ndarray:
+        """A class is in a cell's set from this probability up."""
+        return self.limits.set_thresholds(self.held_out, self.rates.coverage, len(self.tree.paths[-1]))
 
-    @property
-    def holds_each_batch(self) -> bool:
-        """Whether each batch's own mean risk must keep the rate. Labelled cells of the query are better evidence."""
-        return self.adapted and not self.is_guarantee
+    def _with_offset(self, risks: np.ndarray) -> np.ndarray:
+        offset = self.held_out.risk_offset
+        return expit(logit(risks) + np.float32(offset)) if offset else risks
 
-    def max_risks(self, batch: Candidates) -> list[np.ndarray]:
-        """The thresholds at which all cells of one batch do."""
-        return batch.within_mean_risk(self.thresholds.risk, self.rates.error_rate, self.level)
-
-    def decide(
-        self, cells: Candidates, max_risks: list[np.ndarray], reason: np.ndarray, doubt: np.ndarray, novel: np.ndarray
-    ) -> Decision:
-        """Accept the labels whose risk is low enough, and say why the others are not."""
-        resolved = np.full(len(reason), -1, np.int16)
-        for level, max_risk in enumerate(max_risks):
-            accepted = cells.accepted(level, max_risk)
-            if level < self.level:
-                accepted &= self._is_coarser[level][cells.labels[:, level]]
-            resolved[accepted] = self.tree.among_all_nodes(level)[cells.labels[accepted, level]]
-        is_confident = cells.accepted(self.level, max_risks[self.level])
-        is_untested = cells.threshold(self.level, self.thresholds.risk[self.level]) < 0
-        doubt = with_reason(doubt, is_untested, "error rate not shown")
-        status = np.full(len(reason), STATUSES.index("ambiguous"), np.int8)
-        status[is_confident], status[novel] = STATUSES.index("confident"), STATUSES.index("novel")
-        return Decision(status, np.where(is_confident | (reason != NO_REASON), reason, doubt), resolved)
+    @cached_property
+    def _is_lineage(self) -> np.ndarray:
+        return self.has_lineages & (np.arange(len(self.tree.levels)) < len(self.tree.levels) - 1)
 
     @cached_property
     def _is_coarser(self) -> list[np.ndarray]:
-        """For each level, whether its labels say less than some at the status's. A group of one type does not."""
+        """For each level, whether its labels say less than the status's. A type that was carried up does not."""
         finer = set(map(str, self.tree.nodes(self.level)))
         levels = range(len(self.tree.levels))
         return [np.array([str(node) not in finer for node in self.tree.nodes(level)]) for level in levels]
-
-    def inputs(self, confidences: np.ndarray, margins: np.ndarray, cells: Evidence | HeldOut) -> Inputs:
-        """What the risks of cells x levels depend on."""
-        novelty = self.held_out.scale.standardised(cells.novelty)
-        return Inputs(confidences, margins, novelty[:, None], cells.pooled[:, None], cells.conflict[:, None])
-
-    def risks(self, inputs: Inputs) -> np.ndarray:
-        """The chance that each label is wrong."""
-        known, right = self.risk_model.chances(inputs, setting_of(self.adapted, self.with_genes))
-        risks = 1 - known * right
-        if self.held_out.risk_offset:
-            return expit(logit(risks) + np.float32(self.held_out.risk_offset))
-        return risks
-
-    def has_unusual_neighbours(self, pooled: np.ndarray) -> np.ndarray:
-        """Such a cell may be of a close relative of its label. Labelled cells of the query show whether it is."""
-        return (pooled > self.limits.max_pooled) & (not self.is_guarantee)

@@ -78,7 +78,7 @@ class Scorer:
         if self.genes is None or matrix.gene_view is None:
             return self._cells(self.transform.all(matrix, positions))
         product = self.transform.as_product(self.genes.read)
-        genes, mitochondrial = (self.genes.read if product is None else product.read)(matrix.gene_view, positions)
+        genes, *quality = (self.genes.read if product is None else product.read)(matrix.gene_view, positions)
         entries, is_marker = Entries.of(genes, self.target), self.voter.table.row_of_gene >= 0
         if product is None:
             markers, x = entries.only(is_marker), self.transform.all(matrix, positions)
@@ -86,7 +86,7 @@ class Scorer:
             markers = entries.only(is_marker | (product.table.row_of_gene >= 0))
             x = product.features(markers, is_empty=np.diff(genes.indptr) == 0)
         x, empty, *_ = self._cells(x)
-        return Cells(x, empty, genes, mitochondrial, entries, markers, self.voter.table(markers))
+        return Cells(x, empty, genes, *quality, entries, markers, self.voter.table(markers))
 
     def _cells(self, x: np.ndarray) -> Cells:
         empty = np.isnan(x[:, 0])
@@ -105,7 +105,10 @@ class Scorer:
             lacks_tumour = host.estimate(cells.x).is_normal
             evidence = evidence.rejected(lacks_tumour & host.resembles_an_organ(cells.x), "normal tissue")
             evidence = evidence.rejected(lacks_tumour, "normal tissue or unseen cancer")
-        return evidence.rejected(cells.empty, "no counts")
+        if cells.genes is None:
+            return evidence.rejected(cells.empty, "no counts")
+        evidence = evidence.rejected(cells.empty & (cells.n_genes == 0), "no counts")
+        return evidence.rejected(cells.empty, "unlike the reference")
 
     def _with_genes(self, evidence: Evidence, cells: Cells, shift: Shift | None) -> Evidence:
         assert self.genes is not None

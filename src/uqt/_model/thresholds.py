@@ -8,60 +8,20 @@ import pandas as pd
 
 from uqt._model.held_out import UNSEEN, HeldOut
 from uqt._part import Part
-from uqt._schema import NO_REASON
 from uqt._uncertainty import acceptance, conformal
 
 #: A threshold on the risk that accepts no cell.
 NONE_ACCEPTED = -1.0
 
 
-class Thresholds(NamedTuple):
-    """An array has one value, or one for each label."""
+class Tested(NamedTuple):
+    """What labelled cells show of a threshold on the risk."""
 
-    risk: list[np.ndarray]  # accepted up to here, at each level of the labels
-    set_probability: np.ndarray  # in the set from here up
-
-
-class Candidates(NamedTuple):
-    """Cells whose labels may be accepted."""
-
-    labels: np.ndarray  # cells x levels, as are the risks
-    risks: np.ndarray
-    is_eligible: np.ndarray  # whether nothing but its risk could stand in a cell's way
-
-    @classmethod
-    def of(cls, labels: np.ndarray, risks: np.ndarray, reason: np.ndarray) -> "Candidates":
-        """Cells that are eligible unless they have a reason not to be confident."""
-        return cls(labels, risks, reason == NO_REASON)
-
-    def threshold(self, level: int, max_risk: np.ndarray) -> np.ndarray:
-        """Each cell's, from one for all or one for each label."""
-        return max_risk[self.labels[:, level]] if len(max_risk) > 1 else max_risk
-
-    def accepted(self, level: int, max_risk: np.ndarray) -> np.ndarray:
-        """Whether each cell's label at a level is."""
-        return self.is_eligible & (self.risks[:, level] <= self.threshold(level, max_risk))
-
-    def by_threshold(self, level: int, n_thresholds: int) -> list[np.ndarray]:
-        """The eligible cells that each of a level's thresholds is for."""
-        if n_thresholds == 1:
-            return [self.is_eligible]
-        return [self.is_eligible & (self.labels[:, level] == label) for label in range(n_thresholds)]
-
-    def within_mean_risk(self, max_risks: list[np.ndarray], error_rate: float, status_level: int) -> list[np.ndarray]:
-        """Lower thresholds until the mean risk of the accepted cells is at most `error_rate`.
-
-        A level above the status's answers only for the cells that the finer ones left, so the rate is kept among those.
-        """
-        cells = self
-        lowered: list[np.ndarray] = []
-        for level, caps in reversed(list(enumerate(max_risks))):
-            groups = zip(cells.by_threshold(level, len(caps)), caps, strict=True)
-            cuts = np.array([acceptance.mean_risk_cut(cells.risks[own, level], error_rate, cap) for own, cap in groups])
-            lowered.insert(0, cuts)
-            if level <= status_level:
-                cells = cells._replace(is_eligible=cells.is_eligible & ~cells.accepted(level, cuts))
-        return lowered
+    proven: float  # the highest that keeps the error rate, or `NONE_ACCEPTED`
+    #: The error among the cells that the usual threshold accepts, and its bounds.
+    error: float
+    lower: float
+    upper: float
 
 
 def _risk_grid() -> np.ndarray:
@@ -73,58 +33,61 @@ class Limits(Part):
     """The constants that the thresholds rest on."""
 
     kind = "learn_then_test"
-    stored_keys = ("grid", "alpha", "late_start", "risk_margin", "beyond_reference", "max_pooled")
+    version = 2
+    stored_keys = (
+        *("risk_multiple", "max_split", "state_margin", "beyond_reference"),
+        *("grid", "alpha", "late_start", "risk_margin"),
+    )
+
+    #: A name is trusted up to this many error rates. Most risks are far lower, so the mean error is about one.
+    risk_multiple: float = 2.5
+    #: A cell whose label fits others this much better may be of a close relative of that type.
+    max_split: float = 1.8
+    #: The cells of a new state vouch for each other, and keep their type up to this many times the threshold.
+    state_margin: float = 1.6
+    #: In a reference too small for a p-value to reach the novelty rate, novel is this many times its largest score.
+    beyond_reference: float = 1.5
 
     #: The thresholds on the risk that are tested, from strict to lenient.
     grid: np.ndarray = field(default_factory=_risk_grid)
-    #: The chance that the true error among accepted cells exceeds the rate.
+    #: The chance that the true error among accepted cells exceeds a proven rate.
     alpha: float = 0.1
     #: Testing from the fewest cells that could pass would let one error end it, so it starts at this many times more.
     #: In a shifted query even the surest cells hold errors, so a guarantee starts twice as late. The start always lies
     #: between a quarter and a half of the cells that could be accepted.
     late_start: float = 4.0
-    #: So that easy cells cannot make a coin flip confident, a cell's risk is at most this many error rates.
+    #: So that easy cells cannot make a coin flip confident, no test goes beyond this many error rates.
     risk_margin: float = 4.0
-    #: In a reference too small for a p-value to reach the novelty rate, novel is this many times its largest score.
-    beyond_reference: float = 1.5
-    #: With more pooled evidence a cell is unlike the reference together with its neighbours.
-    max_pooled: float = 1.7
-
-    def max_risk(self, error_rate: float) -> float:
-        """The most that any accepted cell may have."""
-        return min(1.0, round(self.risk_margin * error_rate, 12))
 
     def novelty_threshold(self, null: np.ndarray, rate: float) -> float:
         """The novelty that a share `rate` of cells like those of the sorted `null` exceed."""
         critical = conformal.critical_score(null, rate)
         return float(self.beyond_reference * null[-1]) if critical is None else critical
 
-    def set_thresholds(self, cells: HeldOut, coverage: float, n_thresholds: int) -> np.ndarray:
+    def set_thresholds(self, cells: HeldOut, coverage: float, n_classes: int) -> np.ndarray:
         """The probability that a class needs to join the set: one for all, or one for each class."""
         pooled = conformal.set_threshold(cells.truth_proba[cells.truth != UNSEEN], coverage)
-        thresholds = np.full(n_thresholds, pooled)
+        thresholds = np.full(n_classes if cells.per_label else 1, pooled)
         if cells.per_label:
-            for label in np.flatnonzero(has_own_coverage(cells, coverage, n_thresholds)):
+            for label in np.flatnonzero(has_own_coverage(cells, coverage, n_classes)):
                 thresholds[label] = conformal.set_threshold(cells.truth_proba[cells.truth == label], coverage)
         # Held-out cells are easier than a query's, so a class that could use up all the misses is always in the set.
         return thresholds.clip(max=1 - coverage)
 
-    def tested(
-        self, max_risks: list[np.ndarray], cells: Candidates, correct: np.ndarray, rate: float, is_guarantee: bool
-    ) -> list[np.ndarray]:
-        """Lower thresholds to the last that labelled cells show to keep the error `rate`: Learn then Test."""
-        needed, tested = acceptance.cells_needed(rate, self.alpha), []
-        start = self.late_start * needed * (2 if is_guarantee else 1)
-        for level, caps in enumerate(max_risks):
-            tested.append(np.full(len(caps), NONE_ACCEPTED))
-            for i, (own, cap) in enumerate(zip(cells.by_threshold(level, len(caps)), caps, strict=True)):
-                grid = np.append(self.grid[self.grid < cap], cap)
-                points = self.operating_points(cells.risks[own, level], correct[own, level], grid)
-                n_cells = points["n"].max()
-                min_cells = max(needed, np.clip(start, n_cells // 4, n_cells // 2))
-                if (safe := acceptance.last_safe_threshold(points, rate, min_cells)) is not None:
-                    tested[level][i] = safe
-        return tested
+    def tested(self, risk: np.ndarray, correct: np.ndarray, rate: float, usual: float, of_query: bool) -> Tested:
+        """Learn then Test. Only labelled cells `of_query` can vouch for more than the `usual` threshold."""
+        cap = max(usual, min(1.0, self.risk_margin * rate)) if of_query else usual
+        grid = np.union1d(self.grid[self.grid < cap], [usual, cap])
+        points = self.operating_points(risk, correct, grid)
+        needed = acceptance.cells_needed(rate, self.alpha)
+        start = self.late_start * needed * (2 if of_query else 1)
+        n_cells = points["n"].max()
+        min_cells = max(needed, np.clip(start, n_cells // 4, n_cells // 2))
+        proven = acceptance.last_safe_threshold(points, rate, min_cells)
+        n_wrong, n = np.count_nonzero(~correct[risk <= usual]), np.count_nonzero(risk <= usual)
+        lower = 1 - acceptance.upper_bound(n - n_wrong, n, self.alpha)
+        upper = acceptance.upper_bound(n_wrong, n, self.alpha)
+        return Tested(NONE_ACCEPTED if proven is None else proven, n_wrong / max(n, 1), float(lower), float(upper))
 
     def operating_points(self, risk: np.ndarray, correct: np.ndarray, grid: np.ndarray) -> pd.DataFrame:
         """Tabulate what each threshold would accept."""

@@ -1,18 +1,23 @@
 """The genes that set a group of query cells apart from a reference type."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from uqt._model.adaptation import Adaptation
-from uqt._model.profiles import Profiles
 from uqt._uncertainty.geometry import column_medians
 from uqt._views.gene_space import TypeMoments
 from uqt._views.matrix import Matrix
 from uqt._views.preprocessor import Preprocessor
+
+if TYPE_CHECKING:
+    from uqt._model.gene_evidence import GeneView
 
 #: A type has up to so many markers. The floor is added to a gene's level, so that a faint one is not lost by chance.
 _N_MARKERS, _FLOOR = 15, 0.05
@@ -29,15 +34,12 @@ class TypeGenes:
     of_cells: bool = True  # and not of tissue samples
 
     @classmethod
-    def from_profiles(cls, profiles: Profiles, genes: Matrix) -> "TypeGenes":
+    def from_profiles(cls, view: GeneView, genes: Matrix) -> TypeGenes:
         """Those of single cells."""
-        from uqt._model.gene_evidence import GeneView
-
-        view = GeneView(profiles, genes)
         return cls(view.names, view.mean, view.scale, partial(view.read.all, genes))
 
     @classmethod
-    def from_features(cls, features: Preprocessor, centres: np.ndarray, matrix: Matrix) -> "TypeGenes":
+    def from_features(cls, features: Preprocessor, centres: np.ndarray, matrix: Matrix) -> TypeGenes:
         """Those of tissue samples, whose features are standardised genes."""
         transform = features.transform_for(matrix)
         mean = np.nan_to_num(centres[:, (columns := list(transform.genes))])
@@ -47,10 +49,10 @@ class TypeGenes:
 
         return cls(np.array(list(transform.genes.values()), object), mean, np.ones_like(mean), read, of_cells=False)
 
-    def shift(self, moments: TypeMoments) -> np.ndarray:
+    def shift(self, moments: TypeMoments, constants: Adaptation) -> np.ndarray:
         """What most of the query's types have in common, which is the laboratory and not biology."""
-        counted = moments.n >= Adaptation.min_type_cells
-        if counted.sum() < Adaptation.min_types:
+        counted = moments.n >= constants.min_type_cells
+        if counted.sum() < constants.min_types:
             return np.zeros(len(self.names), np.float32)
         return column_medians(moments.mean[counted] - self.mean[counted])
 

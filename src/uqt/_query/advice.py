@@ -9,7 +9,7 @@ from uqt._model.annotator import Annotator
 from uqt._query.run import Columns, Run
 from uqt._query.verdict import MIN_SAMPLES, Verdict
 from uqt._schema import MAPPING_QUALITIES, NO_REASON, REASONS, SIMULATED
-from uqt._storage.format_2 import LAPSED_GUARANTEE
+from uqt._storage.format_3 import LAPSED_GUARANTEE
 from uqt.exceptions import CalibrationWarning, MappingWarning
 
 _MAX_UNLIKE = 0.9
@@ -26,7 +26,7 @@ def warn_of_guarantee(run: Run) -> None:
                 "The model's guarantee was made for the adapting of an earlier release, and does not cover today's. "
                 "The rates now rest on the reference. Run uqt.tl.calibrate on the labelled cells again.",
             )
-    elif not policy.is_guarantee:
+    elif not policy.of_query:
         warn(
             CalibrationWarning,
             f"The model was calibrated with adapt={guarantee.adapted}, so its guarantee does not cover this run. "
@@ -63,8 +63,8 @@ def warn_of_batches(run: Run, columns: Columns, members: Mapping[str, np.ndarray
         _warn_of_unlike_cohorts({name: is_unlike[cells] for name, cells in members.items()})
     else:
         _warn_of_failures([name for name, verdict in verdicts.items() if verdict == "failed"])
-    could_be_confident = not run.options.lacks_background and (policy.thresholds.risk[policy.level] >= 0).any()
-    if policy.adapted and could_be_confident:
+    could_be_confident = not run.options.lacks_background and (policy.max_risks[policy.level] >= 0).any()
+    if could_be_confident:
         mapped = [name for name, verdict in verdicts.items() if verdict in ("ok", "shifted")]
         _warn_of_batches_left_empty({name: columns["reason"][members[name]] for name in mapped}, unit)
 
@@ -110,8 +110,8 @@ def _warn_of_batches_left_empty(reasons: Mapping[str, np.ndarray], unit: str) ->
     if empty:
         warn(
             MappingWarning,
-            f"Adapting left no {unit} of {listing(empty)} confident, most often for the reason "
-            f"{listing(dict.fromkeys(empty.values()))}: the batch's own probabilities and neighbours do not support "
-            f"the error rate. Raise error_rate, use a coarser level, or label a few hundred {unit}s for "
+            f"No {unit} of {listing(empty)} is confident, most often for the reason "
+            f"{listing(dict.fromkeys(empty.values()))}. "
+            f"Raise error_rate, use a coarser level, or label a few hundred {unit}s for "
             "uqt.tl.calibrate.",
         )

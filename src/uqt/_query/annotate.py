@@ -1,4 +1,4 @@
-"""Annotating a query: its model, one pass over its cells, and each batch's thresholds and verdict."""
+"""Annotating a query: its model, one pass over its cells, its populations, and the decision."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -11,7 +11,6 @@ import pandas as pd
 from uqt._messages import track
 from uqt._model.annotator import Annotator
 from uqt._model.class_report import as_confidence, warn_of_rates_out_of_reach
-from uqt._model.thresholds import Candidates
 from uqt._model.type_genes import TypeGenes
 from uqt._query import advice
 from uqt._query.decision import decide
@@ -21,10 +20,19 @@ from uqt._query.populations import Findings, Populations, Survey, Surveyed, as_n
 from uqt._query.rare import with_rare_populations
 from uqt._query.results import Results
 from uqt._query.run import Columns, Options, Run
-from uqt._query.sampling import batch_samples, members_by_batch, without_droplets
+from uqt._query.sampling import BatchSample, batch_samples, cell_keys, members_by_batch, without_droplets
 from uqt._query.search import Search
 from uqt._query.verdict import Verdict, assess
-from uqt._schema import ANCHOR, MAPPING_QUALITIES, NO_ANCHOR, NO_REASON, REASONS, REFERENCE, STATUSES, WHOLE_QUERY
+from uqt._schema import (
+    ANCHOR,
+    MAPPING_QUALITIES,
+    NO_ANCHOR,
+    NO_REASON,
+    REASONS,
+    REFERENCE,
+    WHOLE_QUERY,
+    with_reason,
+)
 from uqt._views.matrix import Matrix
 
 
@@ -63,25 +71,26 @@ def annotate(
         run.fill(results, matrix, np.flatnonzero(in_query), batches)
 
     columns, members = results.columns, members_by_batch(batches)
-    max_risks = {batch: _decide(run, columns, cells) for batch, cells in members.items()}
     if options.lacks_background:
         _withhold_confidence(columns, in_query)
     verdicts = _verdicts(run, columns, members)
     columns["mapping"] = np.full(len(batches), MAPPING_QUALITIES.index("ok"), np.int8)
     for batch, cells in members.items():
         columns["mapping"][cells] = MAPPING_QUALITIES.index(verdicts[batch].verdict)
+    has_failed = columns["mapping"] == MAPPING_QUALITIES.index("failed")
+    columns["reason"] = with_reason(columns["reason"], has_failed & (columns["reason"] != NO_REASON), "failed mapping")
     names = [WHOLE_QUERY if batch_names is None else batch_names[batch] for batch in members]
     advice.warn_of_batches(run, columns, dict(zip(names, members.values(), strict=True)))
     if members:
         advice.warn_of_simulation(model, dict(zip(names, verdicts.values(), strict=True)))
-    results.details = checked | _describe(run) | {"batches": _batch_table(run, names, verdicts, max_risks)}
+    results.details = checked | _describe(run) | {"batches": _batch_table(run, names, verdicts)}
     if run.query is None or run.scorer.genes is None:
-        del columns["doublet_score"]
+        del columns["doublet_score"], columns["empty"]
     else:
         columns["doublet_score"][~in_query] = np.nan
     findings = _findings(run, columns)
     if run.query is not None and run.query.neighbours is not None:
-        survey = Survey.of(run.query.neighbours.anchors, run.query.neighbours.pooled)
+        survey = run.query.neighbours.survey(run.scorer)
         _add_survey(results, with_rare_populations(survey, run, matrix, batches, columns), run)
         results.populations = _populations(run, matrix, findings, results, batches, batch_names)
     results.decision, results.in_query = decide(findings, results.populations), in_query
@@ -93,37 +102,24 @@ def adapted(alone: Run, matrix: Matrix, batches: np.ndarray) -> Run:
     constants, adapts = scorer.model.adaptation, scorer.model.adapts if options.adapt is None else options.adapt
     if not adapts or np.count_nonzero(batches != REFERENCE) < constants.min_cells:
         return alone
-    fetched = _with_samples(matrix, batches, scorer.model)
-    sampled = batches
+    keys = cell_keys(matrix)
+    samples = batch_samples(batches, keys, constants)
+    fetched = _with_samples(matrix, samples)
     if scorer.genes is not None:
         assert matrix.gene_view is not None
         assert fetched.gene_view is not None
-        sampled = without_droplets(matrix.gene_view, fetched.gene_view, batches, constants)
+        sampled = without_droplets(matrix.gene_view, fetched.gene_view, samples, batches, constants)
         if sampled is not batches:
-            fetched = _with_samples(matrix, sampled, scorer.model)
-    query = QueryModel.fit(scorer, partial(scorer.read, fetched), sampled)
+            samples = batch_samples(sampled, keys, constants)
+            fetched = _with_samples(matrix, samples)
+    query = QueryModel.fit(scorer, partial(scorer.read, fetched), samples)
     if measured := without_gaps(scorer, fetched, query.unmeasured):
-        scorer, query = measured, QueryModel.fit(measured, partial(measured.read, fetched), sampled)
+        scorer, query = measured, QueryModel.fit(measured, partial(measured.read, fetched), samples)
     return Run(scorer, options, query)
 
 
-def _with_samples(matrix: Matrix, batches: np.ndarray, model: Annotator) -> Matrix:
-    samples = batch_samples(batches, model.adaptation).values()
-    return matrix.fetched(np.sort(np.concatenate(list(samples))))
-
-
-def _decide(run: Run, columns: Columns, cells: np.ndarray) -> float:
-    """Give one batch's cells their status at its own thresholds, and return the highest at the status's level."""
-    policy = run.policy
-    if not policy.holds_each_batch:
-        return float(policy.thresholds.risk[policy.level].max())
-    rejection, is_novel = columns["rejection"][cells], columns["status"][cells] == STATUSES.index("novel")
-    batch = Candidates.of(columns["labels"][cells], columns["risks"][cells], rejection)
-    max_risks = policy.max_risks(batch)
-    decision = policy.decide(batch, max_risks, rejection, columns["doubt"][cells], is_novel)
-    for name, values in decision._asdict().items():
-        columns[name][cells] = values
-    return float(max_risks[policy.level].max())
+def _with_samples(matrix: Matrix, samples: Mapping[int, BatchSample]) -> Matrix:
+    return matrix.fetched(np.sort(np.concatenate([sample.positions for sample in samples.values()])))
 
 
 def _findings(run: Run, columns: Columns) -> Findings:
@@ -132,10 +128,10 @@ def _findings(run: Run, columns: Columns) -> Findings:
     return Findings(
         label=pd.Categorical.from_codes(columns["labels"][:, -1], classes),
         runner_up=pd.Categorical.from_codes(columns["runner_up"], classes),
-        confidence=columns["confidences"][:, -1],
         trusted=pd.Categorical.from_codes(columns["resolved_label"], model.answers.all_nodes()),
-        is_confident=columns["status"] == STATUSES.index("confident"),
-        is_unlike=columns["is_unlike"],
+        has_low_risk=columns["risk"] <= run.policy.state_threshold,
+        novelty=columns["novelty"],
+        is_unlike=columns["novelty"] > np.float64(run.policy.novelty_threshold),
         reason=columns["reason"],
         has_failed=columns["mapping"] == MAPPING_QUALITIES.index("failed"),
     )
@@ -155,11 +151,13 @@ def _populations(
     def read_types(positions: np.ndarray) -> TypeGenes | None:
         if model.features.unit == "sample":
             return TypeGenes.from_features(model.features, model.novelty.centres, matrix.fetched(positions))
-        if model.profiles is None or matrix.gene_view is None:
+        if run.scorer.genes is None or matrix.gene_view is None:
             return None
-        return TypeGenes.from_profiles(model.profiles, matrix.gene_view.fetched(positions))
+        return TypeGenes.from_profiles(run.scorer.genes, matrix.gene_view.fetched(positions))
 
-    return Search(findings, cells, surveyed, read_types, run.options.rates.novelty_rate, True, sources).run()
+    return Search(
+        findings, cells, surveyed, read_types, run.options.rates.novelty_rate, model.adaptation, sources
+    ).run()
 
 
 def _add_survey(results: Results, survey: Survey, run: Run) -> None:
@@ -172,7 +170,6 @@ def _add_survey(results: Results, survey: Survey, run: Run) -> None:
 
 def _withhold_confidence(columns: Columns, in_query: np.ndarray) -> None:
     withheld = in_query & (columns["reason"] == NO_REASON)
-    columns["status"][withheld] = STATUSES.index("ambiguous")
     columns["reason"][withheld] = REASONS.index("no background")
     columns["resolved_label"][in_query] = -1
 
@@ -189,22 +186,22 @@ def _verdicts(run: Run, columns: Columns, members: Mapping[int, np.ndarray]) -> 
     return verdicts
 
 
-def _batch_table(
-    run: Run, names: list[str], verdicts: Mapping[int, Verdict], max_risks: Mapping[int, float]
-) -> dict[str, list[Any]]:
+def _batch_table(run: Run, names: list[str], verdicts: Mapping[int, Verdict]) -> dict[str, list[Any]]:
+    policy = run.policy
     return {
         "batch": names,
         **{name: [getattr(verdict, name) for verdict in verdicts.values()] for name in Verdict._fields},
-        "confidence_threshold": as_confidence(np.array(list(max_risks.values()))).tolist(),
-        "set_threshold": [float(run.policy.thresholds.set_probability.min())] * len(names),
+        "confidence_threshold": [float(as_confidence(policy.max_risks[policy.level].max()))] * len(names),
+        "set_threshold": [float(policy.set_thresholds.min())] * len(names),
     }
 
 
 def _describe(run: Run) -> dict[str, Any]:
     policy, options = run.policy, run.options
     thresholds: dict[str, Any] = {
-        "confidence": as_confidence(policy.thresholds.risk[policy.level]),
-        "set_probability": policy.thresholds.set_probability,
+        "confidence": as_confidence(policy.max_risks[policy.level]),
+        "set_probability": policy.set_thresholds,
+        "state": policy.state_threshold,
         "novelty": policy.novelty_threshold,
         "doublet": run.scorer.model.adaptation.max_doublet_score,
     }

@@ -9,9 +9,9 @@ from uqt._model.evidence import Cells, Evidence
 from uqt._model.scorer import Scorer, Shift
 from uqt._query.pooling import Source
 from uqt._query.quality import Quality
+from uqt._query.sampling import BatchSample
 from uqt._query.shift import feature_offset, gene_shift, is_mixed, novelty_excess, shifted_genes
 from uqt._query.verdict import Verdict, assess, fits_after_moving
-from uqt._views.matrix import spread_out
 from uqt._views.unmeasured import unmeasured_in_query
 
 
@@ -30,41 +30,52 @@ class Correction(NamedTuple):
 
     @classmethod
     def of(cls, scorer: Scorer, cells: Cells, evidence: Evidence, source: Source) -> Self:
-        """Learn it from cells of several types."""
-        model, (shift, genes, _) = scorer.model, cls.none(scorer)
+        """Learn it from cells of several types. It is `none` unless they still are after it, and fit the reference."""
+        model, none = scorer.model, cls.none(scorer)
+        constants, shift, genes = model.adaptation, none.shift, none.gene_shift
+        if not is_mixed(evidence.label, len(model.classes_), constants):
+            return none
         if model.features.has_offsets:
             shift = shift._replace(offset=feature_offset(scorer, cells.x)[None])
             evidence = scorer.score(cells, shift)
-        if scorer.genes is not None:
-            genes = gene_shift(scorer.genes, cells.genes, evidence.label, model.adaptation)
-            shift = shift._replace(gain=scorer.voter.gain(genes)[None])
         reference = model.reference_cells(False, scorer.genes is not None)
-        excess = novelty_excess(evidence.novelty, reference, model.adaptation)
+        excess = novelty_excess(evidence.novelty, reference, constants)
+        ordinary = reference.scale.standardised(np.quantile(evidence.novelty / excess, constants.ordinary))
+        # Cells of one type between several look mixed, until they are all moved onto the nearest.
+        if not is_mixed(evidence.label, len(model.classes_), constants) or ordinary > constants.max_ordinary_novelty:
+            return none
+        if scorer.genes is not None:
+            genes = gene_shift(scorer.genes, cells.genes, evidence.label, constants)
+            shift = shift._replace(gain=scorer.voter.gain(genes)[None])
         return cls(shift._replace(excess=np.array([excess], np.float32)), genes, source)
 
 
 class Batch(NamedTuple):
-    """All that the query's model needs of one."""
+    """What the query model learns from one batch."""
 
     verdict: Verdict
     quality: Quality
     correction: Correction
     anchors: Cells
-    unmeasured: np.ndarray  # whether it lacks each gene
+    is_sound: np.ndarray  # whether each anchor is, by what is usual for its type
+    unmeasured: np.ndarray  # whether the batch lacks each gene
 
     @classmethod
-    def learn(cls, scorer: Scorer, cells: Cells, n: int, anchor_share: float) -> Self:
-        """Rate a batch of `n` cells by a sample, and correct it if that is safe."""
+    def learn(cls, scorer: Scorer, cells: Cells, sample: BatchSample) -> Self:
+        """Rate a batch by the cells of its sample, and correct it if that is safe."""
         model, correction = scorer.model, Correction.none(scorer)
-        evidence = scorer.score(cells, correction.shift)
-        quality = Quality.of(scorer, cells)
-        is_poor = quality.is_poor(scorer, cells, np.zeros(len(cells.x), int))
-        if not (is_sound := ~(cells.empty | is_poor)).all():
-            cells, evidence = cells.take(is_sound), evidence.take(is_sound)
+        quality, is_sound = Quality.of(scorer, cells), ~cells.empty
+        if scorer.genes is not None:
+            is_sound &= ~quality.by_type(scorer, cells, np.zeros(len(is_sound), int)).is_poor(cells, model.adaptation)
+        anchors = np.flatnonzero(~cells.empty[: sample.n_anchors])
+        anchor_cells = cells if len(anchors) == len(is_sound) else cells.take(anchors)
+        if not is_sound.all():
+            cells = cells.take(is_sound)
 
+        evidence = scorer.score(cells, correction.shift)
         reference = model.reference_cells(False, scorer.genes is not None)
-        verdict = assess(evidence.label, evidence.confidence, evidence.novelty, n, reference, model)
-        if verdict.verdict != "failed" and is_mixed(evidence.label, len(model.classes_), model.adaptation):
+        verdict = assess(evidence.label, evidence.confidence, evidence.novelty, sample.batch_size, reference, model)
+        if verdict.verdict != "failed":
             correction = Correction.of(scorer, cells, evidence, "its batch")
         is_moved_far = verdict.unlike > 1 - model.adaptation.failed_sure and correction.shift.offset.any()
         if is_moved_far and not fits_after_moving(scorer.score(cells, correction.shift).confidence, reference, model):
@@ -73,9 +84,7 @@ class Batch(NamedTuple):
         unmeasured = np.zeros(0, bool)
         if scorer.genes is not None:
             unmeasured = unmeasured_in_query(cells.genes, evidence.label, scorer.genes)
-        anchors = spread_out(np.arange(len(cells.x)), int(np.ceil(anchor_share * len(cells.x))))
-        kept = cells if len(anchors) == len(cells.x) else cells.take(anchors)
-        return cls(verdict, quality, correction, kept, unmeasured)
+        return cls(verdict, quality, correction, anchor_cells, is_sound[anchors], unmeasured)
 
     def described(self, scorer: Scorer) -> Verdict:
         """The verdict, with what was taken out."""
@@ -93,9 +102,6 @@ def with_shared_correction(scorer: Scorer, learnt: Mapping[int, Batch]) -> dict[
     left = [batch for batch, each in mapped.items() if each.correction.source is None]
     if not left or len(mapped) < 2:
         return dict(learnt)
-    cells = Cells.joined([each.anchors for each in mapped.values()])
-    evidence = scorer.score(cells, Correction.none(scorer).shift)
-    if not is_mixed(evidence.label, evidence.proba.shape[1], scorer.model.adaptation):
-        return dict(learnt)
-    correction = Correction.of(scorer, cells, evidence, "the query")
+    cells = Cells.joined([each.anchors.take(each.is_sound) for each in mapped.values()])
+    correction = Correction.of(scorer, cells, scorer.score(cells, Correction.none(scorer).shift), "the query")
     return {**learnt, **{batch: learnt[batch]._replace(correction=correction) for batch in left}}

@@ -1,4 +1,4 @@
-"""The one place where a cell gets its status, its reason and its annotation."""
+"""The one place where a cell gets its status and its annotation."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from uqt._query.populations import Findings, Populations
-from uqt._schema import ARTEFACTS, POOR, REASONS, STATUSES, is_among
-from uqt._words import renamed_cells, state_name, status_word
+from uqt._schema import ARTEFACTS, NO_REASON, POOR, REASONS, STATUSES, is_among
+from uqt._words import in_population, status_word
 
 
 class Decision(NamedTuple):
@@ -19,40 +19,42 @@ class Decision(NamedTuple):
 
 
 def decide(cells: Findings, populations: Populations | None) -> Decision:
-    """A population speaks only for those of its cells that are neither confident nor poor."""
-    is_poor = is_among(cells.reason, POOR)
-    is_open = ~cells.is_confident & ~is_poor
-    kinds = pd.Series(dtype=object) if populations is None else populations.found["kind"]
-    codes = np.full(len(is_open), -1) if populations is None else populations.found_codes
-    new_type, state, doublets = (
-        is_open & np.append(kinds == kind, False)[codes] for kind in ("new type", "new state", "doublets")
+    """Give each cell its finest trusted name, and add the new type or the state that it is of."""
+    found = pd.Series(dtype=object) if populations is None else populations.found["kind"]
+    population = np.full(len(cells.reason), -1) if populations is None else populations.found_codes
+    is_confident, is_artefact = cells.reason == NO_REASON, is_among(cells.reason, ARTEFACTS)
+    in_new_type = np.append(found == "new type", False)[population] & ~is_confident & ~is_artefact
+    in_state = np.append(found == "new state", False)[population] & ~is_artefact
+    is_novel = in_new_type | (cells.is_novel & ~in_state & ~is_artefact)
+    status = np.select(
+        [cells.label.isna(), is_confident, is_novel], [-1, *map(STATUSES.index, ("confident", "novel"))], 1
     )
 
-    # The score takes a type that the reference lacks for a mixture of two that it has.
-    reason = cells.reason.copy()
-    reason[new_type & is_among(reason, ["doublet"])] = REASONS.index("unusual neighbours")
-    reason[doublets] = REASONS.index("doublet")
-    is_doublet = is_among(reason, ["doublet"])
-    is_novel = new_type | (cells.is_unlike & ~state & ~is_among(reason, ARTEFACTS))
-    status = np.where(cells.is_confident, STATUSES.index("confident"), STATUSES.index("ambiguous"))
-    status[is_novel] = STATUSES.index("novel")
+    nodes, classes = list(map(str, cells.trusted.categories)), list(map(str, cells.label.categories))
+    words = {
+        "low quality": is_among(cells.reason, POOR),
+        "doublet": is_among(cells.reason, ["doublet"]),
+        "novel": is_novel,
+        "ambiguous": ~is_novel,
+    }
+    names = [*nodes, *classes, *(status_word(word, nodes) for word in words)]
+    name = len(nodes) + len(classes) + np.argmax(list(words.values()), 0)
+    name = np.where(cells.trusted.notna(), cells.trusted.codes, name)
+    # A state explains why its cells fit their type less well than others do.
+    name = np.where(in_state & cells.has_low_risk, len(nodes) + cells.label.codes.astype(int), name)
 
-    nodes = list(cells.trusted.categories)
-    words = [status_word(word, nodes) for word in ("ambiguous", "novel", "doublet", "low quality")]
-    word = np.select([is_poor, is_doublet, is_novel], [3, 2, 1], 0)
-    is_named = cells.trusted.notna() & ~(is_open & (codes >= 0))
-    annotation = pd.Categorical.from_codes(np.where(is_named, cells.trusted.codes, len(nodes) + word), nodes + words)
-    new_names = [name if name.startswith("novel") else f"novel {name}" for name in kinds.index]
-    annotation = renamed_cells(annotation, new_type, codes[new_type], new_names)
-    state &= ~is_doublet
-    distinct, pairs = np.unique(np.column_stack([cells.label.codes, codes])[state], axis=0, return_inverse=True)
-    state_names = [state_name(cells.label.categories[label], kinds.index[code]) for label, code in distinct]
-    annotation = renamed_cells(annotation, state, pairs.ravel(), state_names)
-
-    status[cells.label.isna()] = -1
-    annotation[cells.label.isna()] = np.nan
+    # A name in each population is one more category.
+    is_member = in_new_type | in_state
+    pairs, codes = np.unique(name[is_member] + len(names) * population[is_member], return_inverse=True)
+    name[is_member] = len(names) + codes
+    for row, position in zip(*np.divmod(pairs, len(names)), strict=True):
+        is_named = position < len(nodes) + len(classes)
+        names.append(in_population(names[position] if is_named else None, found.index[row], found.iloc[row]))
+    merged, categories = pd.factorize(pd.Index(names))
     return Decision(
         status=pd.Categorical.from_codes(status, STATUSES),
-        reason=pd.Categorical.from_codes(reason, REASONS),
-        annotation=annotation.remove_unused_categories(),
+        reason=pd.Categorical.from_codes(cells.reason, REASONS),
+        annotation=pd.Categorical.from_codes(
+            np.where(status < 0, -1, merged[name]), categories
+        ).remove_unused_categories(),
     )

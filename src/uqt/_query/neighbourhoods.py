@@ -12,7 +12,7 @@ from uqt._compute import CPU, map_blocks, over_blocks
 from uqt._model.adaptation import Adaptation
 from uqt._model.gene_evidence import GeneEvidence
 from uqt._threads import in_threads
-from uqt._uncertainty.geometry import members, principal_axes
+from uqt._uncertainty.geometry import column_medians, members, principal_axes
 from uqt._uncertainty.neighbours import nearest
 from uqt._views.gene_space import type_moments
 from uqt._views.gene_table import Entries, GeneTable
@@ -38,6 +38,15 @@ class Space(NamedTuple):
         return projected.sub_(projected.new_tensor(self.offsets[batch]))
 
 
+class Scored(NamedTuple):
+    """What is known of the cells that are to be anchors."""
+
+    batch: np.ndarray
+    label: np.ndarray
+    novelty: np.ndarray  # standardised
+    is_sound: np.ndarray  # by what is usual for its type; the others are linked so that their neighbours can tell
+
+
 class Anchors(NamedTuple):
     """Some cells that stand for all. Any other takes the neighbourhood of the nearest."""
 
@@ -45,46 +54,42 @@ class Anchors(NamedTuple):
     coordinates: np.ndarray
     batch: np.ndarray
     label: np.ndarray
+    is_sound: np.ndarray
     graph: sparse.csr_array  # averages over each one's neighbours
     #: Anchors x the terms of the pooled evidence: the neighbours' novelty and, with genes, those raised and lost.
     terms: np.ndarray
+    marker_loss: np.ndarray  # the share of their fold change that its label's markers have lost in the neighbours
+    #: How far their most raised genes are beyond all types. Doublets, ambient RNA and spilt transcripts bring none.
+    own_genes: np.ndarray
 
 
 def in_features(
-    x: np.ndarray,
-    whitening: np.ndarray,
-    offsets: np.ndarray,
-    batch: np.ndarray,
-    label: np.ndarray,
-    novelty: np.ndarray,
-    constants: Adaptation,
+    x: np.ndarray, whitening: np.ndarray, shifts: Sequence[np.ndarray], scored: Scored, constants: Adaptation
 ) -> Anchors:
-    """Link cells by their whitened features. `offsets` has a row a batch, and `novelty` is standardised."""
+    """Link cells by their whitened features, less their batches' shifts."""
+    batch, label, novelty, is_sound = scored
+    offsets = np.array(shifts)
     weights = whitening
     if weights.shape[1] > constants.max_dimensions:
         weights = weights @ principal_axes((x - offsets[batch]) @ weights, constants.max_dimensions)
     space = Space(weights, offsets @ weights)
     coordinates = space.place(x, batch).numpy()
     graph = _graph(coordinates, constants)
-    return Anchors(space, coordinates, batch, label, graph, smooth(graph, novelty[:, None]))
+    terms, zeros = smooth(graph, novelty[:, None]), np.zeros_like(novelty)
+    return Anchors(space, coordinates, batch, label, is_sound, graph, terms, zeros, zeros)
 
 
 def in_genes(
-    x: sparse.csr_array,
-    genes: GeneEvidence,
-    shifts: Sequence[np.ndarray],
-    batch: np.ndarray,
-    label: np.ndarray,
-    novelty: np.ndarray,
-    constants: Adaptation,
+    x: sparse.csr_array, genes: GeneEvidence, shifts: Sequence[np.ndarray], scored: Scored, constants: Adaptation
 ) -> Anchors:
     """Link cells by principal components of their own genes, since a reference's space hides what it never saw."""
+    batch, label, novelty, is_sound = scored
     used = _telling_genes(x, genes, label, constants.n_genes)
     shift = np.array([each[used] for each in shifts], np.float32)
     cells = x[:, used].toarray()
     for own in members(batch):
         cells[as_slice(own)] -= shift[batch[own[0]]]
-    weights = _components(cells, genes.profiles.spread_floor, constants.n_components)
+    weights = _components(cells, used, genes, constants.n_components)
     coordinates = _product(cells, weights)
     graph = _graph(coordinates, constants)
 
@@ -94,15 +99,20 @@ def in_genes(
         if len(own := cells[label == each]):
             mean[each, ~measured] = own.mean(0)[~measured]
     labels, spread = smooth(graph, np.eye(len(mean), dtype=np.float32)[label]), genes.scale[:, used]
+    highest, typical_spread = mean.max(0), genes.typical_scale[used]
+    counts = ~genes.is_mitochondrial[used]  # or dying cells would have raised genes
 
     def smooth_in_place(block: slice) -> np.ndarray:
-        """Also return the highest rises. A block of genes fits the processor's cache."""
+        """Also return the highest rises over the labels' types, and over all. A block of genes fits the cache."""
         cells[:, block] = found = smooth(graph, cells[:, block])
-        found -= _product(labels, mean[:, block])
-        return _largest(found / _product(labels, spread[:, block]), constants.n_raised)
+        over_labels = (found - _product(labels, mean[:, block])) / _product(labels, spread[:, block])
+        over_all = (found - highest[block]) / typical_spread[block]
+        return np.stack([_largest(each * counts[block], constants.n_raised) for each in (over_labels, over_all)])
 
     blocks = [slice(start, start + _GENES_A_BLOCK) for start in range(0, len(used), _GENES_A_BLOCK)]
-    raised = _largest(np.hstack(list(in_threads(smooth_in_place, blocks))), constants.n_raised).mean(1)
+    rises = np.concatenate(list(in_threads(smooth_in_place, blocks)), -1)
+    raised, own_genes = (_largest(each, constants.n_raised).mean(1) for each in rises)
+    own_genes -= np.quantile(own_genes[is_sound], constants.ordinary)
 
     # A marker that the whole batch lacks is lost all the same, so its shift is put back.
     rows, markers = np.arange(len(label))[:, None], np.searchsorted(used, genes.markers[label])
@@ -112,9 +122,18 @@ def in_genes(
     uncorrected = cells[rows, markers] + shift[batch[:, None], markers]
     ratios = (expected.clip(0) + constants.marker_floor) / (uncorrected.clip(0) + constants.marker_floor)
     lost = _largest(np.log(ratios), constants.n_lost).mean(1)
+    marker_loss = _marker_loss(np.log(ratios), label, genes, constants)
     terms = [smooth(graph, novelty), np.log(raised.clip(0.05)), lost]
     space = Space(GeneTable.of(weights, used, x.shape[1]), shift @ weights)
-    return Anchors(space, coordinates, batch, label, graph, np.column_stack(terms))
+    return Anchors(space, coordinates, batch, label, is_sound, graph, np.column_stack(terms), marker_loss, own_genes)
+
+
+def _marker_loss(lost: np.ndarray, label: np.ndarray, genes: GeneEvidence, constants: Adaptation) -> np.ndarray:
+    """From the log fold changes that anchors x their label's markers have lost, to the mean share for the strongest."""
+    markers = genes.markers[:, : constants.n_strongest]
+    own, others = np.take_along_axis(genes.mean, markers, 1), column_medians(genes.mean)[markers]
+    whole = np.log((own + constants.marker_floor) / (others + constants.marker_floor)).clip(constants.marker_floor)
+    return (lost[:, : constants.n_strongest] / whole[label]).clip(0, 1).mean(1)
 
 
 def _telling_genes(x: sparse.csr_array, genes: GeneEvidence, label: np.ndarray, n: int) -> np.ndarray:
@@ -125,12 +144,12 @@ def _telling_genes(x: sparse.csr_array, genes: GeneEvidence, label: np.ndarray, 
     return np.union1d(np.concatenate(best), genes.markers[np.unique(label)])
 
 
-def _components(cells: np.ndarray, spread_floor: float, n: int) -> np.ndarray:
+def _components(cells: np.ndarray, used: np.ndarray, genes: GeneEvidence, n: int) -> np.ndarray:
     """Genes x the principal components of the standardised cells."""
     mean = cells.mean(0)
     scale = np.sqrt((np.einsum("cg,cg->g", cells, cells) / len(cells) - mean**2).clip(0))
-    scale += spread_floor * np.median(scale) + 1e-6
-    return principal_axes(cells, n, scale) / scale[:, None]
+    scale += genes.profiles.spread_floor * np.median(scale) + 1e-6
+    return principal_axes(cells, n, scale, used) / scale[:, None]
 
 
 def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -138,11 +157,11 @@ def _product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return map_blocks(lambda block: [block @ torch.tensor(right)], left, device=CPU)[0]
 
 
-def smooth(graph: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    """Average over each anchor's neighbours, and over theirs."""
+def smooth(graph: sparse.csr_array, values: np.ndarray, n_steps: int = 2) -> np.ndarray:
+    """Average over each anchor's neighbours, then over theirs, and so on."""
     neighbours = torch.from_numpy(graph.indices.reshape(len(values), -1))
     smoothed = torch.from_numpy(np.ascontiguousarray(values, np.float32).reshape(len(values), -1))
-    for _ in range(2):
+    for _ in range(n_steps):
         smoothed = embedding_bag(neighbours, smoothed, mode="sum").div_(neighbours.shape[1])
     return smoothed.numpy().reshape(values.shape)
 

@@ -1,6 +1,6 @@
 """Groups of query cells that are unlike the reference together."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,7 @@ from scipy import special
 
 from uqt._model.adaptation import Adaptation
 from uqt._model.held_out import NoveltyScale
-from uqt._query.neighbourhoods import Anchors
-from uqt._query.pooling import Pooled
+from uqt._schema import NO_REASON, REASONS
 from uqt._uncertainty.geometry import members
 
 #: The fringe of a known type is novel too, but more than this share of its neighbours lie outside it.
@@ -23,15 +22,10 @@ class Survey(NamedTuple):
 
     coordinates: np.ndarray
     pooled: np.ndarray
+    unseen: np.ndarray  # the chance that the reference lacks its type
+    own_genes: np.ndarray
     cluster: np.ndarray  # negative for an ordinary anchor
     leak: np.ndarray  # the share of its neighbours that are not in its cluster
-
-    @classmethod
-    def of(cls, anchors: Anchors, pooled: Pooled) -> Self:
-        """Keep what does not need the graph."""
-        links, cluster = anchors.graph.tocoo(), pooled.cluster
-        leak = np.bincount(links.row, links.data * (cluster[links.row] != cluster[links.col]))
-        return cls(anchors.coordinates.astype(np.float32), pooled.total, cluster, leak.astype(np.float32))
 
 
 class Findings(NamedTuple):
@@ -39,12 +33,17 @@ class Findings(NamedTuple):
 
     label: pd.Categorical
     runner_up: pd.Categorical
-    confidence: np.ndarray
     trusted: pd.Categorical  # the finest name whose risk is low enough
-    is_confident: np.ndarray
-    is_unlike: np.ndarray  # whether its own novelty is beyond the threshold
-    reason: np.ndarray  # a position in `REASONS`
+    has_low_risk: np.ndarray  # whether that of its label is, whatever else speaks against it
+    novelty: np.ndarray
+    is_unlike: np.ndarray  # whether that is beyond the threshold
+    reason: np.ndarray  # a position in `REASONS`, or `NO_REASON` for a confident cell
     has_failed: np.ndarray  # whether its batch has
+
+    @property
+    def is_novel(self) -> np.ndarray:
+        """Whether each cell is novel by itself. The reasons for that, and the few that hide them, come first."""
+        return self.is_unlike & (self.reason != NO_REASON) & (self.reason <= REASONS.index("genes disagree"))
 
     def take(self, cells: np.ndarray) -> "Findings":
         """Keep some cells."""

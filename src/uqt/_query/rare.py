@@ -4,7 +4,7 @@ import numpy as np
 
 from uqt._query.populations import MAX_LEAK, Survey
 from uqt._query.run import Columns, Run
-from uqt._schema import ANCHOR, NO_ANCHOR, STATUSES
+from uqt._schema import ANCHOR, NO_ANCHOR
 from uqt._uncertainty.geometry import members
 from uqt._views.matrix import Matrix, spread_out
 
@@ -12,16 +12,16 @@ from uqt._views.matrix import Matrix, spread_out
 def with_rare_populations(survey: Survey, run: Run, matrix: Matrix, batches: np.ndarray, columns: Columns) -> Survey:
     """Make anchors of the novel cells that are each other's neighbours, and point their `ANCHOR` at themselves.
 
-    They are novel already, so no label or status changes.
+    No label or risk changes.
     """
     assert run.query is not None
     assert run.query.neighbours is not None
     model, anchor = run.scorer.model, columns[ANCHOR]
-    constants, max_pooled = model.adaptation, model.limits.max_pooled
+    constants, max_pooled = model.adaptation, model.adaptation.min_pooled
     sound = np.flatnonzero(anchor != NO_ANCHOR)
     if len(sound) <= constants.n_anchors:
         return survey
-    is_novel = columns["status"][sound] == STATUSES.index("novel")
+    is_novel = columns["novelty"][sound] > run.policy.novelty_threshold
     is_overlooked = ~_stands_out(survey, max_pooled)[anchor[sound]]
     most_novel = _most_novel(sound[is_overlooked & is_novel], columns, constants.n_most_novel)
     if len(most_novel) < constants.n_neighbours:
@@ -29,10 +29,13 @@ def with_rare_populations(survey: Survey, run: Run, matrix: Matrix, batches: np.
 
     # The far edge of a known type is novel too, but it has the next most novel cells among it and beside it.
     runners_up = _most_novel(sound[is_overlooked & ~np.isin(sound, most_novel)], columns, constants.n_most_novel)
-    positions = np.unique(np.concatenate([most_novel, runners_up, spread_out(sound, constants.n_most_novel)]))
-    cells = run.scorer.read(matrix.fetched(positions), positions)
-    linked = run.query.link(run.scorer, cells, batches[positions])
-    second, is_chosen = Survey.of(linked.anchors, linked.pooled), np.isin(positions, most_novel)
+    ordinary = spread_out(_most_novel(sound, columns, len(sound)), constants.n_most_novel)
+    positions = np.unique(np.concatenate([most_novel, runners_up, ordinary]))
+    by_novelty = np.argsort(columns["novelty"][positions])  # whatever the cells' order
+    cells = run.scorer.read(matrix.fetched(positions), positions).take(by_novelty)
+    positions = positions[by_novelty]
+    second = run.query.link(run.scorer, cells, batches[positions], np.ones(len(positions), bool)).survey(run.scorer)
+    is_chosen = np.isin(positions, most_novel)
     is_rare = _stands_out(second, max_pooled)
     for own in members(second.cluster):
         is_rare[own] &= is_chosen[own].mean() > 1 - MAX_LEAK
@@ -41,8 +44,10 @@ def with_rare_populations(survey: Survey, run: Run, matrix: Matrix, batches: np.
         return survey
 
     anchor[positions[rare]] = len(survey.pooled) + np.arange(len(rare))
-    coordinates = run.query.place(run.scorer, cells.take(rare), batches[positions[rare]]).cpu().numpy()
-    added = coordinates, second.pooled[rare], second.cluster[rare] + survey.cluster.max() + 1, second.leak[rare]
+    graph = run.query.neighbours.graph
+    coordinates = graph.place(cells.take(rare), batches[positions[rare]], run.scorer.target).cpu().numpy()
+    added = Survey(coordinates, *(values[rare] for values in second[1:]))
+    added = added._replace(cluster=added.cluster + survey.cluster.max() + 1)
     return Survey(*map(np.concatenate, zip(survey, added, strict=True)))
 
 

@@ -14,8 +14,7 @@ from uqt._model.judgement import Judgement
 from uqt._model.policy import Policy
 from uqt._model.rates import Rates
 from uqt._model.scorer import Scorer
-from uqt._model.thresholds import Candidates
-from uqt._query.model import QueryModel
+from uqt._query.model import Placed, QueryModel
 from uqt._query.results import Results
 from uqt._schema import ANCHOR, MATRICES, NO_ANCHOR, Exclusions
 from uqt._uncertainty.conformal import pvalues
@@ -56,10 +55,10 @@ class Run:
         """One in which each cell's result depends on that cell alone."""
         return cls(Scorer.of(model, matrix, options.device), options)
 
-    def evidence(self, cells: Cells, batch: np.ndarray | None) -> tuple[Evidence, np.ndarray]:
-        """Take a chunk of cells the whole way to the policy. Also return their anchors."""
+    def evidence(self, cells: Cells, batch: np.ndarray | None) -> Placed:
+        """Take a chunk of cells the whole way to the policy."""
         if self.query is None or batch is None:
-            return self.scorer.score(cells), np.full(len(cells.x), NO_ANCHOR)
+            return Placed(self.scorer.score(cells), np.full(len(cells.x), NO_ANCHOR), np.zeros(len(cells.x), bool))
         return self.query.evidence(self.scorer, cells, batch)
 
     def chunks(self, matrix: Matrix, positions: np.ndarray) -> list[np.ndarray]:
@@ -73,9 +72,9 @@ class Run:
 
         def annotate(chunk: np.ndarray) -> Columns:
             cells, batch = self.scorer.read(matrix, chunk), None if batches is None else batches[chunk]
-            evidence, anchor = self.evidence(cells, batch)
+            evidence, anchor, is_droplet = self.evidence(cells, batch)
             columns = self.judge(evidence, start + chunk) | self._describe(cells, batch)
-            return columns | {ANCHOR: anchor.astype(np.int32)}
+            return columns | {ANCHOR: anchor.astype(np.int32), "empty": is_droplet}
 
         chunks = self.chunks(matrix, positions)
         for chunk, columns in zip(track(chunks), self.scorer.in_threads(annotate, chunks), strict=True):
@@ -90,41 +89,34 @@ class Run:
         evidence = evidence._replace(reason=kept.pop("reason"))
         anchor = np.full(len(positions), NO_ANCHOR, np.int32)
         judged = self.judge(evidence, positions, kept.pop("risk", None))
-        results.put(positions, judged | kept | {ANCHOR: anchor})
+        results.put(positions, judged | kept | {ANCHOR: anchor, "empty": np.zeros(len(positions), bool)})
 
     def judge(self, evidence: Evidence, positions: np.ndarray, kept_risk: np.ndarray | None = None) -> Columns:
-        """All that can be said before a batch's own thresholds are known. The status is that without them."""
+        """All that can be said of cells before their populations are known.
+
+        A `kept_risk` holds the voters' conflict, which results do not keep.
+        """
         model, policy, exclude = self.scorer.model, self.policy, self.options.exclude
         excluded = None if exclude is None else exclude.excluded[exclude.group[positions]]
-        judged = Judgement.of(evidence, policy, excluded)
-        if kept_risk is not None:  # it holds the voters' conflict, which results do not keep
-            below_finest = judged.risks[:, -1:] - judged.risks
-            judged = judged._replace(risks=(kept_risk[:, None] - below_finest).clip(0))
-        cells = Candidates.of(judged.labels, judged.risks, judged.reason)
-        decision = policy.decide(cells, policy.thresholds.risk, judged.reason, judged.doubt, judged.is_novel)
+        judged = Judgement.of(evidence, policy, excluded, kept_risk)
 
         # How much the reference supports a cell does not change with labelled cells of the query.
         pvalue = judged.novelty_pvalue
-        if policy.is_guarantee:
+        if policy.of_query:
             pvalue = pvalues(evidence.novelty, model.reference_cells(policy.adapted, policy.with_genes).novelty_null)
         predictive, data = model.support.split(judged.proba, evidence.disagreement, pvalue, self.scorer.n_draws)
-        matrices = MATRICES if self.options.keep_probabilities else ()
-        return {
-            **{name: getattr(judged, name).cpu().numpy() for name in matrices},
-            **{name: getattr(judged, name) for name in ("labels", "confidences", "risks")},
-            **decision._asdict(),
-            "runner_up": judged.runner_up,
+        columns = judged._asdict()
+        for name in MATRICES:
+            matrix = columns.pop(name)
+            if self.options.keep_probabilities:
+                columns[name] = matrix.cpu().numpy()
+        return columns | {
             "doublet_score": evidence.doublet_score,
             "novelty": evidence.novelty,
-            "novelty_pvalue": judged.novelty_pvalue,
             "predictive_uncertainty": predictive,
             "model_uncertainty": predictive - data,
             "data_uncertainty": data,
-            # What a batch's thresholds and its verdict need. These are not stored.
-            "is_unlike": evidence.novelty > np.float64(policy.novelty_threshold),
-            "rejection": judged.reason,
-            "doubt": judged.doubt,
-            "own_confidence": evidence.confidence,
+            "own_confidence": evidence.confidence,  # for a batch's verdict; it is not stored
         }
 
     def _describe(self, cells: Cells, batch: np.ndarray | None) -> Columns:

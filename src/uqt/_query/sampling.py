@@ -1,6 +1,11 @@
-"""The bounded samples that a query's model is learnt from."""
+"""The bounded samples that a query's model is learnt from. They depend on the set of cells, and not on their order."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from uqt._model.adaptation import Adaptation
@@ -8,7 +13,15 @@ from uqt._query.quality import weighted_median
 from uqt._schema import REFERENCE
 from uqt._threads import in_threads
 from uqt._uncertainty.geometry import members
-from uqt._views.matrix import Matrix, spread_out
+from uqt._views.matrix import Matrix
+
+
+class BatchSample(NamedTuple):
+    """The cells of a batch that have the lowest keys."""
+
+    positions: np.ndarray  # by key
+    n_anchors: int  # the first so many are anchors
+    batch_size: int
 
 
 def members_by_batch(batches: np.ndarray) -> dict[int, np.ndarray]:
@@ -16,35 +29,64 @@ def members_by_batch(batches: np.ndarray) -> dict[int, np.ndarray]:
     return {int(batches[cells[0]]): cells for cells in members(batches) if batches[cells[0]] != REFERENCE}
 
 
-def anchor_share(batches: np.ndarray, constants: Adaptation) -> float:
-    """The share of a query's cells that are anchors."""
-    return min(1.0, constants.n_anchors / max(int((batches != REFERENCE).sum()), 1))
+def cell_keys(matrix: Matrix) -> np.ndarray:
+    """A hash of each cell's values. One cell more or less then changes a sample by one cell at most."""
+    columns = np.arange(matrix.shape[1]) if matrix.genes is None else np.array(matrix.genes[0], object)
+    weights = pd.util.hash_array(columns, categorize=False)
+
+    def hashed(block: sparse.csr_array | np.ndarray) -> np.ndarray:
+        # Whole numbers add up exactly in any order, so dense, sparse and lazy matrices give the same keys.
+        if not sparse.issparse(block):
+            return np.ascontiguousarray(block, np.float32).view(np.uint32) @ weights
+        bits = block.data.astype(np.float32, copy=False).view(np.uint32)
+        return type(block)((bits, block.indices, block.indptr), block.shape) @ weights
+
+    return pd.util.hash_array(_of_each_cell(hashed, matrix))
 
 
-def batch_samples(batches: np.ndarray, constants: Adaptation) -> dict[int, np.ndarray]:
-    """Evenly spaced cells of each batch: its share of the anchors, or as many as its shift takes."""
-    share, by_batch = anchor_share(batches, constants), members_by_batch(batches)
+def batch_samples(batches: np.ndarray, keys: np.ndarray, constants: Adaptation) -> dict[int, BatchSample]:
+    """Of each batch, its anchors, or as many cells as its shift takes."""
+    by_batch, of_query = members_by_batch(batches), keys[batches != REFERENCE]
+    last = min(constants.n_anchors, len(of_query)) - 1
+    max_key = np.partition(of_query, last)[last]
     for_shift = int(np.clip(constants.max_sampled // len(by_batch), 2 * constants.min_cells, constants.min_sample))
-    sizes = {batch: max(for_shift, int(np.ceil(share * len(cells)))) for batch, cells in by_batch.items()}
-    return {batch: spread_out(cells, sizes[batch]) for batch, cells in by_batch.items()}
+    samples = {}
+    for batch, cells in by_batch.items():
+        # Identical cells share a key, so more than `n_anchors` can be that low.
+        n_anchors = int(np.clip(np.count_nonzero(keys[cells] <= max_key), 1, constants.n_anchors))
+        samples[batch] = BatchSample(lowest(cells, keys, max(n_anchors, for_shift)), n_anchors, len(cells))
+    return samples
 
 
-def without_droplets(genes: Matrix, fetched: Matrix, batches: np.ndarray, constants: Adaptation) -> np.ndarray:
+def lowest(cells: np.ndarray, keys: np.ndarray, n: int) -> np.ndarray:
+    """The `n` of these cells that have the lowest keys, in that order."""
+    if len(cells) > n:
+        cells = cells[np.argpartition(keys[cells], n)[:n]]
+    return cells[np.argsort(keys[cells])]
+
+
+def without_droplets(
+    genes: Matrix, fetched: Matrix, samples: dict[int, BatchSample], batches: np.ndarray, constants: Adaptation
+) -> np.ndarray:
     """Keep the near-empty droplets of an unfiltered batch out of its sample, which they would otherwise fill.
 
-    `fetched` holds the `batch_samples` of the `genes`. Only if most of one are droplets are all cells read.
+    `fetched` holds the `samples` of the `genes`. Only if most of one are droplets are all cells read.
     """
-    samples, by_batch = batch_samples(batches, constants), members_by_batch(batches)
-    large = [batch for batch, cells in by_batch.items() if len(cells) > len(samples[batch])]
-    shares = in_threads(lambda batch: _are_droplets(_n_genes(fetched, samples[batch]), constants).mean(), large)
-    unfiltered = [batch for batch, share in zip(large, shares, strict=True) if share > 0.5]
+
+    def is_unfiltered(batch: int) -> bool:
+        n_genes = _of_each_cell(_count_genes, fetched, np.sort(samples[batch].positions))
+        return _are_droplets(n_genes, constants).mean() > 0.5
+
+    large = [batch for batch, sample in samples.items() if sample.batch_size > len(sample.positions)]
+    unfiltered = [batch for batch, found in zip(large, in_threads(is_unfiltered, large), strict=True) if found]
     if not unfiltered:
         return batches
-    n_genes, sampled = _n_genes(genes), batches.copy()
+    n_genes, sampled = _of_each_cell(_count_genes, genes), batches.copy()
     for batch in unfiltered:
-        is_droplet = _are_droplets(n_genes[by_batch[batch]], constants)
+        cells = np.flatnonzero(batches == batch)
+        is_droplet = _are_droplets(n_genes[cells], constants)
         if not is_droplet.all():
-            sampled[by_batch[batch][is_droplet]] = REFERENCE
+            sampled[cells[is_droplet]] = REFERENCE
     return sampled
 
 
@@ -52,13 +94,20 @@ def _are_droplets(n_genes: np.ndarray, constants: Adaptation) -> np.ndarray:
     return n_genes <= constants.min_depth * weighted_median(n_genes, n_genes)
 
 
-def _n_genes(genes: Matrix, positions: np.ndarray | None = None) -> np.ndarray:
-    """How many each cell shows."""
-    positions = np.arange(genes.shape[0]) if positions is None else positions
-    if genes.is_lazy:
+def _count_genes(block: sparse.csr_array | np.ndarray) -> np.ndarray:
+    return (sparse.csr_array(block) > 0).sum(1)
+
+
+def _of_each_cell(function: Callable, matrix: Matrix, positions: np.ndarray | None = None) -> np.ndarray:
+    """Apply a function from a block of cells to one value a cell."""
+    positions = np.arange(matrix.shape[0]) if positions is None else positions
+    if matrix.is_lazy:
         import dask
 
-        blocks = [dask.delayed(_n_genes)(block) for _, block in genes.delayed_blocks()]
+        blocks = [
+            dask.delayed(_of_each_cell)(function, block)
+            for _, block in replace(matrix, gene_view=None).delayed_blocks()
+        ]
         return np.concatenate(dask.compute(*blocks))[positions]
-    chunks = genes.chunks(positions, stays_sparse=True)
-    return np.concatenate([(sparse.csr_array(genes.block(chunk)) > 0).sum(1) for chunk in chunks])
+    chunks = matrix.chunks(positions, stays_sparse=True)
+    return np.concatenate(list(in_threads(lambda chunk: function(matrix.block(chunk)), chunks)))

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy.stats import false_discovery_control
 
-from uqt._model.thresholds import Limits
-from uqt._query.kinds import ReadTypes, kinds_of
+from uqt._model.adaptation import Adaptation
+from uqt._query.population_genes import ReadTypes, describe_genes
 from uqt._query.population_table import CONFINED, describe, group_shares
 from uqt._query.populations import MAX_LEAK, Findings, Populations, Surveyed, excess_pvalues
-from uqt._schema import KINDS, NO_ANCHOR, is_among
+from uqt._schema import KINDS, NO_ANCHOR, NO_REASON, is_among
 
 _SMALLEST_SCALED_SIZE, _MAX_CANDIDATES = 5, 3
 
@@ -25,7 +25,7 @@ class Search:
     surveyed: Surveyed
     read_types: ReadTypes
     novelty_rate: float
-    adapted: bool
+    constants: Adaptation
     #: Each cell's `sample` and `condition`, as far as they are known.
     sources: dict[str, pd.Categorical] = field(default_factory=dict)
     clusters: pd.Categorical | None = None
@@ -38,23 +38,20 @@ class Search:
         self.min_size = min(self.min_size, max(len(self.positions) // 5, _SMALLEST_SCALED_SIZE))
         self.is_poor = is_among(self.cells.reason, ["low quality"])
         self.is_doublet = is_among(self.cells.reason, ["doublet"])
-        self.is_novel_alone = self.cells.is_unlike
         self.anchor = np.where(self.is_poor, NO_ANCHOR, self.surveyed.anchor)
-        self.pooled = np.where(self.anchor == NO_ANCHOR, 0, self.surveyed.survey.pooled[self.anchor])
-        self.is_novel = self.is_novel_alone | (self.pooled > Limits.max_pooled)
+        survey, has_anchor = self.surveyed.survey, self.anchor != NO_ANCHOR
+        self.pooled = survey.pooled[self.anchor] * has_anchor
+        self.unseen = np.where(has_anchor, survey.unseen[self.anchor], self.cells.is_novel)
+        self.is_unusual = self.cells.is_unlike | (self.pooled > self.constants.min_pooled)
 
     def run(self) -> Populations:
         """Return the populations, and the best of the groups that fell short."""
         groups = self._groups()
-        tested = self._test(groups)
-        table = pd.concat([tested[tested["passes"]], _best_short(tested)])
+        table = self._shortlist(self._test(groups))
         groups = table.index.get_indexer(groups)
         table = table.reset_index(names="group")
-        table = table.join(kinds_of(self.cells, self.positions, groups, self.read_types))
+        table = table.join(describe_genes(self.cells, self.positions, groups, self.read_types, self.constants))
         if self.clusters is None:
-            # A known type often fits a little worse in a new laboratory. A new one has genes of its own.
-            is_weak = ~table["has_own_genes"] & (table["pooled"] < 2 * Limits.max_pooled)
-            table["passes"] &= ~(is_weak & (table["kind"] == "new type"))
             groups = self._trimmed(groups, table)
         described, counts = describe(self.cells, groups, self._is_displaced, self.sources, table)
         table = self._ranked(table.drop(columns="n").join(described))
@@ -71,7 +68,7 @@ class Search:
         if "sample" not in self.sources:
             return has_failed
         sample, is_sound = self.sources["sample"].codes, ~self.is_poor
-        n_novel, n_sound = np.bincount(sample, self.is_novel_alone & is_sound), np.bincount(sample, is_sound)
+        n_novel, n_sound = np.bincount(sample, self.cells.is_unlike & is_sound), np.bincount(sample, is_sound)
         return has_failed | (n_novel > n_sound / 2)[sample]
 
     def _groups(self) -> np.ndarray:
@@ -80,7 +77,7 @@ class Search:
         groups = np.where(self.anchor == NO_ANCHOR, -1, self.surveyed.survey.cluster[self.anchor]).astype(int)
         # Each type of a displaced sample would be a finding, so together they make one.
         is_displaced = group_shares(groups + 1, self._is_displaced) >= CONFINED
-        is_merged = is_displaced & (group_shares(groups + 1, self.is_novel) >= self.min_share_novel)
+        is_merged = is_displaced & (group_shares(groups + 1, self.is_unusual) >= self.min_share_novel)
         groups[is_merged[groups + 1] & (groups >= 0)] = groups.max() + 1
         groups[self.is_poor] = groups.max() + 1
         return groups
@@ -88,33 +85,48 @@ class Search:
     def _test(self, groups: np.ndarray) -> pd.DataFrame:
         """A row for each group that is large enough."""
         inside = groups >= 0
+        survey, anchor = self.surveyed.survey, self.anchor[inside]
         numbers, group = np.unique(groups[inside], return_inverse=True)
         units = self.sources["sample"].codes[inside] if "sample" in self.sources else np.arange(len(group))
         table = pd.DataFrame({"n": np.bincount(group)}, numbers)
-        table["share_novel"] = group_shares(group, self.is_novel[inside])
+        table["share_novel"] = group_shares(group, self.is_unusual[inside])
         table["novelty"] = group_shares(group, self.surveyed.novelty[inside])
-        table["pvalue"] = excess_pvalues(group, units, self.is_novel[inside], self.novelty_rate)
+        table["pvalue"] = excess_pvalues(group, units, self.is_unusual[inside], self.novelty_rate)
         table["qvalue"] = false_discovery_control(table["pvalue"].to_numpy())
         passes = (table["share_novel"] >= self.min_share_novel) & (table["qvalue"] <= self.fdr)
+        table["unseen"] = group_shares(group, self.unseen[inside])
+        kinds = {
+            "low quality": group_shares(group, self.is_poor[inside]) > 0.5,
+            "doublets": group_shares(group, self.is_doublet[inside]) > 0.5,
+            "new type": table["unseen"] > self.constants.min_unseen,
+        }
+        table["kind"] = np.select(list(kinds.values()), list(kinds), "new state")
         if self.clusters is None:
-            passes &= group_shares(group, self.surveyed.survey.leak[self.anchor[inside]]) <= MAX_LEAK
-        table["passes"] = passes | (group_shares(group, self.is_poor[inside]) > 0.5)
+            # A known type often fits a little worse in a new laboratory. A new state has genes of its own.
+            has_own_genes = group_shares(group, survey.own_genes[anchor]) >= self.constants.min_own_genes
+            passes &= has_own_genes | (table["kind"] != "new state")
+            passes &= group_shares(group, survey.leak[anchor]) <= MAX_LEAK
+        table["passes"] = passes | kinds["low quality"]
         table["pooled"] = group_shares(group, self.pooled[inside])
         return table[table["n"] >= self.min_size]
 
     def _trimmed(self, groups: np.ndarray, table: pd.DataFrame) -> np.ndarray:
-        """Keep the cells that are of their group's kind. One that adapting left confident is in no population."""
-        labels = self.cells.label.codes
-        is_state, are_doublets = (np.append(table["kind"] == kind, False)[groups] for kind in ("new state", "doublets"))
-        leaves = is_state & (self.is_doublet | (labels != np.append(table["label"], -1)[groups]))
-        leaves |= are_doublets & ~self.is_doublet
-        if self.adapted:
-            leaves |= self.cells.is_confident & np.append(table["passes"], False)[groups]
-        return np.where(leaves, -1, groups)
+        """Keep the cells that are of their group's kind."""
+        kind = np.append(table["kind"], "")[groups]
+        stays = {
+            "new type": ~self.is_doublet & (self.cells.reason != NO_REASON),
+            "new state": ~self.is_doublet & (self.cells.label.codes == np.append(table["label"], -1)[groups]),
+            "doublets": self.is_doublet,
+        }
+        return np.where(np.select([kind == name for name in stays], list(stays.values()), True), groups, -1)
+
+    def _shortlist(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The groups that pass, and as candidates the most novel of the others."""
+        short = table[~table["passes"] & (table["pooled"] > self.constants.min_pooled / 2)]
+        return pd.concat([table[table["passes"]], short.nlargest(_MAX_CANDIDATES, "novelty")])
 
     def _ranked(self, table: pd.DataFrame) -> pd.DataFrame:
-        table = table[table["n"] > 0]
-        table = pd.concat([table[table["passes"]], _best_short(table)])
+        table = self._shortlist(table[table["n"] > 0])
         kind = pd.Categorical(table["kind"], list(KINDS)).codes * table["passes"]
         return table.iloc[np.lexsort([-table["novelty"], kind, table["pattern"] == "whole sample", ~table["passes"]])]
 
@@ -124,8 +136,3 @@ class Search:
         words = table["kind"].map(KINDS).where(table["passes"], "candidate")
         ranks = words.groupby(words).cumcount() + 1
         return [word if word == "low quality" else f"{word} {rank}" for word, rank in zip(words, ranks, strict=True)]
-
-
-def _best_short(table: pd.DataFrame) -> pd.DataFrame:
-    """The candidates: the most novel of the groups that did not pass."""
-    return table[~table["passes"] & (table["pooled"] > Limits.max_pooled / 2)].nlargest(_MAX_CANDIDATES, "novelty")

@@ -13,11 +13,11 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from uqt._files import replacing
-from uqt._storage import format_1, format_2
+from uqt._storage import format_1, format_2, format_3
 from uqt._storage.entry import Contents, Entry, UnknownContentError, check_keys
 from uqt._storage.versions import upgraded
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 MAX_BYTES = 16 * 2**30
 _FINGERPRINT_DIGITS = 12
 
@@ -48,6 +48,8 @@ def read(path: str | os.PathLike[str]) -> Contents:
         contents = format_1.read(description, arrays) if version == 1 else _unflatten(description, arrays)
         if version <= 2:
             contents = format_2.read(contents)
+        if version <= 3:
+            contents = format_3.read(contents)
     return contents._replace(entries={name: upgraded(entry) for name, entry in contents.entries.items()})
 
 

@@ -8,9 +8,6 @@ from scipy.special import logit, softmax
 
 from uqt._storage.entry import Contents, Entry, check_keys
 
-#: In a model's origin: it had a guarantee for an earlier release's adaptation, which says nothing of today's.
-LAPSED_GUARANTEE = "lapsed_guarantee"
-
 _SCALING = ("temperature", "smoothing", "smoothing_begins", "smoothing_full")
 _CELLS = ("per_label", "truth", "predicted", "correct", "confidence", "truth_proba", "novelty", "novelty_null")
 _UNUSED = ("adapted", "grid", "risk", "late_start", "confidence_margin", "set_margin", "beyond_reference")
@@ -19,27 +16,22 @@ _COUNT_MODEL = {"markers_per_type": 25, "ambient": 0.03, "floor": 0.05, "tempera
 
 def read(contents: Contents) -> Contents:
     """Return the same model as format 3 holds it. The parts that it lacks take today's defaults."""
-    entries, origin = dict(contents.entries), dict(contents.origin)
+    entries = dict(contents.entries)
     check_keys({name: None for name in entries if name == "calibration"}, ("calibration",))
     calibration, with_genes = entries.pop("calibration").stored, "profiles" in entries
     entries["held_out 0"] = _held_out(calibration, with_genes, temperature=1.0)
     entries["scaling"] = Entry("temperature", 1, {key: calibration[key] for key in _SCALING})
     entries["count_model"] = Entry("multinomial", 1, dict(_COUNT_MODEL))
-    if (guarantee := entries.pop("guarantee", None)) is None:
-        return contents._replace(entries=entries)
-    if guarantee.stored["adapted"]:
-        origin[LAPSED_GUARANTEE] = True
-        origin.pop("n_calibration_rows", None)
-    else:
+    if (guarantee := entries.pop("guarantee", None)) is not None:
         entries["guarantee"] = _held_out(guarantee.stored, with_genes, guarantee.stored["temperature"])
-    return Contents(entries, origin, contents.fingerprint)
+    return contents._replace(entries=entries)
 
 
 def _held_out(old: dict[str, Any], with_genes: bool, temperature: float) -> Entry:
     check_keys(old, (*_SCALING, *_CELLS, *_UNUSED))
     zeros = np.zeros_like(old["novelty"])
     stored = {key: old[key] for key in _CELLS}
-    stored |= {"adapted": False, "with_genes": with_genes, "temperature": temperature, "risk_offset": 0.0}
+    stored |= {"adapted": old["adapted"], "with_genes": with_genes, "temperature": temperature, "risk_offset": 0.0}
     stored |= {"baseline": zeros[:0], "pooled": zeros, "conflict": zeros}
     stored["margin"] = logit(old["confidence"].clip(0.5, 1))  # the least that it can have been
     return Entry("held_out_cells", 1, stored)

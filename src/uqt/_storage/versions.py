@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from uqt._storage import format_3
 from uqt._storage.entry import Entry
 
 Stored = dict[str, Any]
@@ -27,6 +28,10 @@ def _profiles_1(stored: Stored) -> Stored:
 READERS: dict[tuple[str, int], Callable[[Stored], Stored]] = {
     ("linear_host", 1): _host_1,
     ("gene_profiles", 1): _profiles_1,
+    ("held_out_cells", 1): format_3.held_out,
+    ("two_logistic_regressions", 1): format_3.risk,
+    ("learn_then_test", 1): format_3.limits,
+    ("shift_and_neighbours", 1): format_3.adaptation,
 }
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from uqt._messages import track
 from uqt._model.annotator import Annotator
@@ -13,6 +14,7 @@ from uqt._model.held_out import HeldOut
 from uqt._model.scorer import Scorer
 from uqt._query.model import QueryModel
 from uqt._query.pooling import Pooled, usual_terms
+from uqt._query.sampling import batch_samples
 from uqt._uncertainty.temperature import fit_temperature
 from uqt._views.matrix import spread_out
 
@@ -38,7 +40,8 @@ class Fold(NamedTuple):
 
     def as_query(self) -> QueryModel:
         """What its cells say of each other."""
-        return QueryModel.fit(self.scorer, self.cells.take, self.batches)
+        samples = batch_samples(self.batches, pd.util.hash_array(np.arange(len(self.y))), self.scorer.model.adaptation)
+        return QueryModel.fit(self.scorer, self.cells.take, samples, finds_doublets=False)
 
     def without_genes(self) -> "Fold":
         """As if the cells had only their features."""
@@ -124,9 +127,10 @@ def _with_cells(model: Annotator, folds: list[Fold], alone: HeldOut) -> Annotato
     linked = [query.neighbours for query in queries if query.neighbours is not None]
     if len(linked) < len(queries):
         return model
-    usual, parts = usual_terms([each.anchors for each in linked], len(model.classes_), model.adaptation), []
+    usual, parts = usual_terms([each.graph.anchors for each in linked], len(model.classes_), model.adaptation), []
     for (scorer, cells, _, batches), query, own in zip(folds, queries, linked, strict=True):
-        neighbours = own._replace(pooled=Pooled.of(own.anchors, query.sources, usual, model.adaptation))
+        pooled = Pooled.of(own.graph.anchors, query.sources, usual, model.adaptation)
+        neighbours = own._replace(graph=own.graph._replace(pooled=pooled))
         parts.append(replace(query, neighbours=neighbours).evidence(scorer, cells, batches)[0])
     adapted = replace(alone, adapted=True, baseline=usual).fit(Evidence.joined(parts), alone.truth, model.answers)
     return replace(model, held_out=(*model.held_out, adapted))

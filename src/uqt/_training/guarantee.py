@@ -11,11 +11,10 @@ from uqt._model.annotator import Annotator
 from uqt._model.class_report import warn_of_rates_out_of_reach
 from uqt._model.evidence import Evidence, Labelled
 from uqt._model.held_out import UNSEEN, HeldOut
-from uqt._model.judgement import Judgement
 from uqt._query.annotate import adapted
 from uqt._query.run import Options, Run
 from uqt._schema import NO_REASON
-from uqt._storage.format_2 import LAPSED_GUARANTEE
+from uqt._storage.format_3 import LAPSED_GUARANTEE
 from uqt._training.trainer import MAX_CELLS, MAX_CELLS_PER_LABEL
 from uqt._uncertainty.temperature import fit_temperature
 from uqt._views.matrix import Matrix
@@ -52,10 +51,11 @@ def with_guarantee(
     blank = replace(blank, temperature=temperature)
     guarantee = blank.fit(evidence.take(for_testing).rescaled(temperature), y[for_testing], model.answers)
 
-    policy = replace(run.policy, held_out=guarantee, is_guarantee=True)
-    judged = Judgement.of(evidence.take(for_scaling), policy)
-    counted = judged.reason == NO_REASON
-    offset = _risk_offset(judged.risks[counted, -1], (judged.labels[:, -1] != y[for_scaling])[counted])
+    policy = replace(run.policy, held_out=guarantee, of_query=True)
+    scaled = evidence.take(for_scaling).rescaled(temperature)
+    names = policy.names(scaled.top(model.answers), scaled, is_sound=scaled.reason == NO_REASON)
+    counted = names.is_eligible[:, -1]
+    offset = _risk_offset(names.risks[counted, -1], (names.labels[:, -1] != y[for_scaling])[counted])
     guarantee = replace(guarantee, risk_offset=offset)
     warn_of_rates_out_of_reach(replace(policy, held_out=guarantee), model.features.unit)
     return replace(model, guarantee=guarantee)

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from uqt._biopsy import mixing
 from uqt._biopsy.background import Background
 from uqt._messages import listing, logger, track, warn
+from uqt._model.adaptation import Adaptation
 from uqt._model.annotator import Annotator
 from uqt._model.evidence import Labelled
 from uqt._model.held_out import HeldOut
@@ -64,6 +65,7 @@ class Trainer:
     calibrated: bool
     per_label: bool
     options: Options
+    adaptation: Adaptation
     background: Background | None = None
     umap: np.ndarray | None = None
 
@@ -178,6 +180,7 @@ class Trainer:
             rates=self.options.rates,
             origin=self.origin,
             profiles=profiles,
+            adaptation=self.adaptation,
             host=host,
         )
 

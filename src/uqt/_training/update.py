@@ -10,7 +10,7 @@ from uqt._model.evidence import Labelled
 from uqt._model.groups import with_classes
 from uqt._model.scorer import Scorer
 from uqt._schema import LabelTree
-from uqt._storage.format_2 import LAPSED_GUARANTEE
+from uqt._storage.format_3 import LAPSED_GUARANTEE
 from uqt._uncertainty.geometry import group_means, sample_of_each
 from uqt._views.matrix import Matrix
 from uqt.models import RobustEnsemble

@@ -12,17 +12,21 @@ def cells_needed(error_rate: float, alpha: float) -> int:
     return math.ceil(math.log(alpha) / math.log1p(-error_rate))
 
 
+def upper_bound(errors: np.ndarray | int, n: np.ndarray | int, alpha: float) -> np.ndarray:
+    """The Clopper-Pearson bound that the true error exceeds with chance `alpha`."""
+    return np.where(errors < n, special.betaincinv(errors + 1, np.maximum(n - errors, 1), 1 - alpha), 1)
+
+
 def operating_points(risk: np.ndarray, correct: np.ndarray, thresholds: np.ndarray, alpha: float) -> pd.DataFrame:
-    """Tabulate what each threshold accepts, with a Clopper-Pearson bound that the error exceeds with chance `alpha`."""
+    """Tabulate what each threshold accepts, and at what error."""
     n = np.searchsorted(np.sort(risk), thresholds, side="right")
     errors = np.searchsorted(np.sort(risk[~correct]), thresholds, side="right")
-    bound = special.betaincinv(errors + 1, np.maximum(n - errors, 1), 1 - alpha)
     return pd.DataFrame(
         {
             "threshold": thresholds,
             "accepted": n / max(len(risk), 1),
             "error": errors / np.where(n > 0, n, np.nan),
-            "error_upper_bound": np.where(errors < n, bound, 1),
+            "error_upper_bound": upper_bound(errors, n, alpha),
             "n": n,
         }
     )
@@ -36,11 +40,3 @@ def last_safe_threshold(points: pd.DataFrame, error_rate: float, min_cells: floa
     walk = points[points["n"] >= min_cells]
     passed = walk["threshold"][(walk["error_upper_bound"] <= error_rate).cummin()]
     return float(passed.iloc[-1]) if len(passed) else None
-
-
-def mean_risk_cut(risk: np.ndarray, error_rate: float, cap: float) -> float:
-    """The largest threshold up to `cap` at which the accepted cells' mean risk is at most `error_rate`."""
-    # One more cell at the cap, so that a few cells, or none, do not vouch for all risks up to it.
-    values, counts = np.unique(np.append(risk[risk <= np.float64(cap)], cap), return_counts=True)
-    mean = np.cumsum(values * counts) / np.cumsum(counts)
-    return float(values[mean <= error_rate].max(initial=min(error_rate, cap)))

@@ -13,6 +13,8 @@ MIN_PROTOTYPE_SIZE = 5  # so that a model file never holds one patient's or one 
 _ROWS_PER_PROTOTYPE = 8
 _MOST_ROWS_PER_PROTOTYPE = 60
 _LLOYD_ROUNDS = 5
+_POWER_ROUNDS = 4
+_OVERSAMPLING = 10
 _ROWS_FOR_MOMENTS = 100_000
 
 
@@ -145,10 +147,19 @@ def cluster(x: np.ndarray, k: int, min_size: int = 1) -> np.ndarray:
         groups = (np.square(centres).sum(1) - 2 * x @ centres.T).argmin(1)
 
 
-def principal_axes(x: np.ndarray, n: int, scale: np.ndarray | float = 1.0) -> np.ndarray:
-    """Columns x up to `n` directions of most variance, once the columns are divided by their `scale`."""
-    from sklearn.utils.extmath import randomized_svd
+def principal_axes(
+    x: np.ndarray, n: int, scale: np.ndarray | float = 1.0, columns: np.ndarray | None = None
+) -> np.ndarray:
+    """Columns x up to `n` directions of most variance, once the columns are divided by their `scale`.
 
+    This is a randomised SVD (Halko et al. 2011). Its start follows the numbers of the `columns`, which scikit-learn's
+    cannot, so that exchanging one of them hardly moves the axes.
+    """
     centred = x - x.mean(0)
     centred /= scale
-    return np.ascontiguousarray(randomized_svd(centred, n, n_iter=3, random_state=0)[2].T, np.float32)
+    columns = np.arange(x.shape[1]) if columns is None else columns
+    basis = np.random.default_rng(0).standard_normal((columns.max() + 1, n + _OVERSAMPLING), np.float32)[columns]
+    for _ in range(_POWER_ROUNDS):
+        basis = np.linalg.qr(centred.T @ (centred @ basis))[0]
+    axes = np.linalg.svd(centred @ basis, full_matrices=False)[2]
+    return np.ascontiguousarray(basis @ axes[:n].T, np.float32)

@@ -1,42 +1,32 @@
 """Joining the probabilities that two voters give, and reading the winner. Cells x classes stay on their device."""
 
-from typing import NamedTuple, Self
-
 import numpy as np
 import torch
 
 from uqt._compute import map_blocks
-from uqt._schema import LabelTree
+from uqt._schema import LabelTree, Top
 
 
-class Top(NamedTuple):
-    """Each cell's two most probable labels, as cells x the levels of a tree from coarse to fine."""
+def top_labels(proba: torch.Tensor, agreement: torch.Tensor | None, tree: LabelTree) -> Top:
+    """From cells x classes, and from a second opinion on them if there is one."""
+    parents = [proba.new_tensor(tree.parents(level)) for level in range(len(tree.levels) - 1, 0, -1)]
 
-    label: np.ndarray
-    runner_up: np.ndarray
-    confidence: np.ndarray
-    margin: np.ndarray  # the logarithm of the first's probability over the second's
+    def tops(*blocks: torch.Tensor) -> list[torch.Tensor]:
+        levels = [_top_two(blocks[0], blocks[-1])]
+        for membership in parents:
+            blocks = tuple((block @ membership).clamp_(max=1) for block in blocks)
+            levels.insert(0, _top_two(blocks[0], blocks[-1]))
+        return [torch.stack(values, 1) for values in zip(*levels, strict=True)]
 
-    @classmethod
-    def of(cls, proba: torch.Tensor, tree: LabelTree) -> Self:
-        """From cells x classes."""
-        parents = [proba.new_tensor(tree.parents(level)) for level in range(len(tree.levels) - 1, 0, -1)]
-
-        def tops(block: torch.Tensor) -> list[torch.Tensor]:
-            levels = [_top_two(block)]
-            for membership in parents:
-                block = (block @ membership).clamp_(max=1)
-                levels.insert(0, _top_two(block))
-            return [torch.stack(values, 1) for values in zip(*levels, strict=True)]
-
-        return cls(*map_blocks(tops, proba, device=proba.device, values_per_row=proba.shape[1]))
+    opinions = [proba] if agreement is None else [proba, agreement]
+    return Top(*map_blocks(tops, *opinions, device=proba.device, values_per_row=proba.shape[1]))
 
 
-def _top_two(proba: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def _top_two(proba: torch.Tensor, agreement: torch.Tensor) -> tuple[torch.Tensor, ...]:
     confidence, label = proba.max(1)
     second, runner_up = proba.scatter(1, label[:, None], -1).max(1)
     margin = confidence.clamp_min(1e-30).log_() - second.clamp_(min=1e-30).log_()
-    return label.short(), runner_up.short(), confidence, margin
+    return label.short(), runner_up.short(), confidence, margin, agreement.gather(1, label[:, None])[:, 0]
 
 
 def with_abstentions(votes: torch.Tensor, abstains: np.ndarray, proba: torch.Tensor) -> torch.Tensor:

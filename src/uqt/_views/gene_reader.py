@@ -23,14 +23,15 @@ class Genes(NamedTuple):
 
     values: sparse.csr_array  # cells x the model's genes that the matrix has, without stored zeros
     mitochondrial: np.ndarray  # the share of all their counts; 0 if the matrix has no such gene
+    n_genes: np.ndarray  # how many each shows, the model's or not
 
     @classmethod
     def joined(cls, parts: Sequence[Genes]) -> Genes:
         """Put the cells of several parts one after the other."""
         if len(parts) == 1:
             return parts[0]
-        values, mitochondrial = zip(*parts, strict=True)
-        return cls(sparse.vstack(values, "csr"), np.concatenate(mitochondrial))
+        values, *others = zip(*parts, strict=True)
+        return cls(sparse.vstack(values, "csr"), *map(np.concatenate, others))
 
 
 class GeneReader:
@@ -102,7 +103,7 @@ class GeneReader:
     def _read(self, x: Any, rows: np.ndarray, depth: float) -> tuple[Genes, np.ndarray]:
         from uqt._views.kernels import read_cells
 
-        values, genes, indptr, mitochondrial, faults = read_cells(
+        values, genes, indptr, mitochondrial, n_genes, faults = read_cells(
             _read_only(x.data),
             _read_only(x.indices),
             x.indptr[rows].astype(np.int64),
@@ -115,7 +116,7 @@ class GeneReader:
             float(depth),
         )
         matrix = sparse.csr_array((values, genes, indptr.astype(np.int32)), (len(rows), len(self.present)))
-        return Genes(matrix, mitochondrial), faults
+        return Genes(matrix, mitochondrial, n_genes), faults
 
     def _refuse(self, faults: np.ndarray, matrix: Matrix, positions: np.ndarray) -> NoReturn:
         from uqt._views.kernels import NOT_FINITE

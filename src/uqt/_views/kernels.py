@@ -26,16 +26,17 @@ def read_cells(
     log_base: float,
     max_log: float,
     depth: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, ...]:
     """From the caller's entries, which stay as they are, to a sparse matrix of the model's genes.
 
     Logarithms in `log_base` are undone, unless that is 0. Cells are brought to `depth` and logged, unless that is 0.
-    Also return each cell's mitochondrial share and its fault. A cell with a fault has no entries.
+    Also return each cell's mitochondrial share, number of genes and fault. A cell with a fault has no entries.
     """
     n_cells, longest = len(starts), (ends - starts).max()
     values, genes = np.empty((ends - starts).sum(), np.float32), np.empty((ends - starts).sum(), np.int32)
     indptr = np.zeros(n_cells + 1, np.int64)
     mitochondrial, faults = np.zeros(n_cells, np.float32), np.zeros(n_cells, np.int8)
+    n_genes = np.zeros(n_cells, np.int32)
     counts, columns = np.empty(longest + 1, np.float32), np.empty(longest + 1, np.int32)
     dense = np.zeros(len(gene_of_column), np.float32)
     slots, logs = np.full(len(gene_of_column), -1, np.int32), np.empty(_FEW, np.float32)
@@ -50,13 +51,13 @@ def read_cells(
             faults[cell] = _restore_counts(counts[:n], columns[:n], gene_of_column, log_base, max_log)
         n = n if faults[cell] == SOUND else 0
         mitochondrial[cell] = _share(counts[:n], columns[:n], gene_of_column, is_mitochondrial)
-        n = _keep_genes(counts[:n], columns[:n], gene_of_column, values[first:], genes[first:])
+        n, n_genes[cell] = _keep_genes(counts[:n], columns[:n], gene_of_column, values[first:], genes[first:])
         if merges:
             n = _add_up_repeats(values[first : first + n], genes[first : first + n], slots)
         if depth:
             _log_normalise(values[first : first + n], depth, logs)
         indptr[cell + 1] = first + n
-    return values[: indptr[-1]], genes[: indptr[-1]], indptr, mitochondrial, faults
+    return values[: indptr[-1]], genes[: indptr[-1]], indptr, mitochondrial, n_genes, faults
 
 
 @compiled
@@ -143,15 +144,16 @@ def _share(counts: np.ndarray, columns: np.ndarray, gene_of_column: np.ndarray, 
 @compiled
 def _keep_genes(
     counts: np.ndarray, columns: np.ndarray, gene_of_column: np.ndarray, values: np.ndarray, genes: np.ndarray
-) -> int:
-    """Copy the entries of the model's genes, and return their number."""
-    n = np.uint32(0)
+) -> tuple[int, int]:
+    """Copy the entries of the model's genes. Return their number, and that of all genes."""
+    n = n_all = np.uint32(0)
     for i in range(len(counts)):
         gene = gene_of_column[np.uint32(columns[i])]
         # Writing every entry and then stepping on or not is several times faster than a branch.
         values[n], genes[n] = counts[i], gene
         n = np.uint32(n + ((gene >= 0) & (counts[i] > 0)))
-    return int(n)
+        n_all = np.uint32(n_all + ((gene != NO_GENE) & (counts[i] > 0)))
+    return int(n), int(n_all)
 
 
 @vectorised
@@ -183,7 +185,7 @@ def select(
     ends = np.zeros(len(indptr), np.int32)
     for cell in range(len(indptr) - 1):
         first, last, start = indptr[cell], indptr[cell + 1], ends[cell]
-        n = _keep_genes(values[first:last], genes[first:last], row_of_gene, kept[start:], rows[start:])
+        n, _ = _keep_genes(values[first:last], genes[first:last], row_of_gene, kept[start:], rows[start:])
         own = rows[start : start + n]
         for i in range(n):
             own[i] += first_rows[cell]

@@ -10,7 +10,7 @@ import pandas as pd
 from uqt import get
 from uqt._adata.record import find_record
 from uqt._adata.slots import slot
-from uqt._words import type_of_state
+from uqt._words import name_before
 
 if TYPE_CHECKING:
     from collections.abc import Iterator, Mapping, Sequence
@@ -52,7 +52,7 @@ def category_colors(
     else:  # the user's own column keeps its own colours
         known = types | known | {str(name): color for name, color in (palette or {}).items()}
     for name in names:
-        if name not in known and (label := type_of_state(name, types)) is not None:
+        if name not in known and (label := name_before(name, "state", types)) is not None:
             known[name] = _darker(types[label])
     chosen = {name: to_hex(known[name]) for name in names if name in known}
     taken = {*chosen.values(), *(types.values() if types.keys() & set(names) else ())}

@@ -9,12 +9,11 @@ from anndata import AnnData
 
 from uqt._adata import slots
 from uqt._adata.columns import MISSING_GROUP, check_anndata, read_groups
-from uqt._adata.gene_record import gene_record
+from uqt._adata.gene_record import gene_record, read_graph_constants
 from uqt._adata.gene_sources import Genes
 from uqt._adata.labels import class_positions
 from uqt._adata.populations import in_population
 from uqt._adata.record import Record, find_record
-from uqt._adata.type_genes import read_type_genes
 from uqt._load import as_annotator
 from uqt._messages import listing
 from uqt._uncertainty.geometry import members
@@ -101,6 +100,8 @@ def explanation(
     lowered: bool = False,
 ) -> Explanation:
     """See :func:`explain`. Without a model, go by what the results recorded of theirs."""
+    from uqt._adata.type_genes import read_type_genes
+
     check_anndata(query)
     check_count(n_genes, "n_genes")
     if against not in (None, "reference"):
@@ -121,7 +122,8 @@ def explanation(
     everyone = spread_out(np.flatnonzero(label >= 0), _CELLS_FOR_SHIFT)
     types = read_type_genes(query, record, genes, np.unique(np.concatenate([everyone, *groups.values()])))
 
-    shift = types.shift(type_moments(types.read(everyone), label[everyone], len(classes)))
+    constants = read_graph_constants(record)[0] if model is None else model.adaptation
+    shift = types.shift(type_moments(types.read(everyone), label[everyone], len(classes)), constants)
     rows, min_effect = [], _MIN_CHANGE if against == "reference" else 0
     for name, cells in groups.items():
         found, own = types.read(cells).mean(0), int(np.bincount(label[cells]).argmax())

@@ -162,6 +162,7 @@ def fit(
     >>> adata.obs[["uqt_label", "uqt_status", "uqt_predictive_uncertainty"]]
     """
     from uqt._compute import resolve_device
+    from uqt._model.adaptation import Adaptation
     from uqt._model.rates import Rates
     from uqt._query.run import Options
     from uqt._training.trainer import Trainer
@@ -242,6 +243,7 @@ def fit(
         tree=tree,
         origin=origin,
         calibrated=calibration is not None,
+        adaptation=Adaptation(max_excess=MAX_EXCESS) if SIMULATED in origin else Adaptation(),
         per_label=bool(per_label),
         options=Options(rates, adapt, level, bool(keep_probabilities), device, lacks_background=lacks_background),
     )
@@ -257,7 +259,7 @@ def fit(
         model, annotation = trainer.fit(matrix, y, batches, batch_names if batch_key else None, generator)
     model = with_orthologues(replace(model, ontology=ontology), partners)
     if SIMULATED in origin:
-        return replace(model, adaptation=replace(model.adaptation, max_excess=MAX_EXCESS))
+        return model
     if model.host is not None and (figures := model.host.held_out):
         logger.info(
             "In held-out simulated biopsies, purity was off by %.2f on average and the host was right in %.0f%%; "

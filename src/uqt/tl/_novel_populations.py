@@ -9,7 +9,6 @@ from uqt._adata.columns import MISSING_GROUP, read_groups
 from uqt._adata.populations import query_cells
 from uqt._adata.record import lost
 from uqt._adata.slots import read_record, slot
-from uqt._adata.type_genes import find_type_genes
 from uqt._adata.writing import check_writable, write_search
 from uqt._model.type_genes import TypeGenes
 
@@ -88,7 +87,9 @@ def novel_populations(
     >>> uqt.tl.novel_populations(query, condition_key="disease")
     """
     from uqt._adata.findings import read_findings
+    from uqt._adata.gene_record import read_graph_constants
     from uqt._adata.survey import surveyed
+    from uqt._adata.type_genes import find_type_genes
     from uqt._query.decision import decide
     from uqt._query.search import Search
 
@@ -117,7 +118,7 @@ def novel_populations(
     rate = record.rates["novelty_rate"]
     criteria = min_size, min_share_novel, fdr
     populations = Search(
-        findings, cells, anchors, read_types, rate, bool(record.adapt), sources, clusters, *criteria
+        findings, cells, anchors, read_types, rate, read_graph_constants(record)[0], sources, clusters, *criteria
     ).run()
     novelty = get.result(query, "novelty", key).to_numpy(np.float32, copy=True)
     novelty[cells] = anchors.novelty

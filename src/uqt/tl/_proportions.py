@@ -17,13 +17,13 @@ from uqt._adata.labels import (
     warn_of_twins,
     warn_unless_random,
 )
-from uqt._adata.populations import counts_as_novel, is_artefact, query_cells, read_states
+from uqt._adata.populations import counts_as_novel, is_empty, query_cells, read_states
 from uqt._adata.slots import read_record
 from uqt._messages import listing, logger, warn
 from uqt._schema import LabelTree
 from uqt._uncertainty import shares
 from uqt._uncertainty.geometry import members
-from uqt._words import status_word, type_of_state
+from uqt._words import name_before, status_word
 from uqt.exceptions import EvaluationWarning
 
 
@@ -45,7 +45,8 @@ def proportions(
     hold under any batch effect (prediction-powered inference; Angelopoulos et al. 2023). Without labels, the shares are
     mean probabilities, which can be far off by an unknown amount, so they have no intervals.
 
-    Cells in a new state count under their type. Doublets and cells of low quality are left out.
+    Cells in a new state count under their type. So do doublets and cells of low quality, since some types are flagged
+    more often than others. Only empty droplets are left out.
 
     Parameters
     ----------
@@ -88,8 +89,9 @@ def proportions(
         raise ValueError(f"confidence={confidence!r} must lie between 0 and 1. For 95%, pass 0.95.")
     cells, samples = query_cells(query, key), read_groups(query, sample_key, "sample_key")
     conditions = None if condition_key is None else read_groups(query, condition_key, "condition_key")
-    if not len(cells := cells[~is_artefact(query, key)[cells]]):
-        raise ValueError(f"All query cells under key={key!r} are doublets or of low quality, so there are no shares.")
+    cells = cells[~is_empty(query, key)[cells]]
+    if not len(cells):
+        raise ValueError(f"All query cells under key={key!r} are empty droplets, so there are no shares.")
     proba, novel = _with_states(query, key, split_states), counts_as_novel(query, key)
     types, y = list(proba.columns), np.full(query.n_obs, -1)
     if labels_key is None:
@@ -134,7 +136,7 @@ def _with_states(query: AnnData, key: str, split: bool) -> pd.DataFrame:
         own = states.codes[:, None] == np.arange(len(states.categories))
         return pd.DataFrame(np.hstack([values, own]), columns=[*proba.columns, *states.categories])
     names = proba.columns.astype(str)
-    types = names.get_indexer([type_of_state(state, names) for state in states.categories])
+    types = names.get_indexer([name_before(state, "state", names) for state in states.categories])
     values[in_state, types[states.codes[in_state]]] = 1
     return pd.DataFrame(values, columns=proba.columns)
 

@@ -20,7 +20,7 @@ from uqt._adata.writing import own_obs
 from uqt._load import as_annotator
 from uqt._messages import listing, logger, progress_bar, warn
 from uqt._schema import LabelTree
-from uqt._words import is_own_word, type_of_state
+from uqt._words import is_own_word, name_before
 from uqt.exceptions import InputWarning
 
 if TYPE_CHECKING:
@@ -123,9 +123,8 @@ def _without_undecided(labels: pd.Categorical, tree: LabelTree) -> pd.Categorica
 
     def is_undecided(name: str) -> bool:
         is_pair = any(name[:i] in nodes and name[i + 1 :] in nodes for i, sign in enumerate(name) if sign == "|")
-        return name not in nodes and (
-            is_pair or is_own_word(label_text(name)) or type_of_state(name, nodes) is not None
-        )
+        is_in_population = any(name_before(name, word, nodes) for word in ("state", "novel"))
+        return name not in nodes and (is_pair or is_own_word(label_text(name)) or is_in_population)
 
     if undecided := [name for name in labels.categories if is_undecided(str(name))]:
         warn(
