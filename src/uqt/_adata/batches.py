@@ -8,7 +8,11 @@ from anndata import AnnData
 from uqt._adata.columns import first_present, read_groups
 from uqt._messages import logger
 
-USUAL_BATCH_KEYS = ("batch", "sample", "sample_id", "orig.ident", "library_id", "donor", "donor_id", "patient")
+STUDY_KEYS = ("study", "dataset", "dataset_id")
+USUAL_BATCH_KEYS = (
+    *("batch", "sample", "sample_id", "orig.ident", "library_id", "donor", "donor_id", "patient"),
+    *STUDY_KEYS,
+)
 #: Smaller batches are not judged well alone, and would hide a failure that shows in all of them together.
 _MIN_BATCH_SIZE = {"cell": 50, "sample": 10}
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from anndata import AnnData
 
+from uqt._adata.batches import STUDY_KEYS, USUAL_BATCH_KEYS
 from uqt._adata.columns import check_anndata, first_present, read_groups
 from uqt._adata.embeddings import check_shared_pca, fits_mapping, usual_embedding
 from uqt._adata.gene_sources import (
@@ -29,8 +30,6 @@ from uqt._views.unmeasured import without_unmeasured
 
 if TYPE_CHECKING:
     from uqt import Annotator
-
-_STUDY_COLUMNS = ("study", "dataset", "dataset_id", "batch", "sample", "sample_id", "donor", "donor_id")
 
 
 def find_reference_features(
@@ -105,7 +104,8 @@ def with_measured_genes(adata: AnnData, matrix: Matrix, kind: str, y: np.ndarray
     view = matrix if kind == "counts" else matrix.gene_view
     if view is None or kind == "expression":
         return matrix
-    key = batch_key or first_present(_STUDY_COLUMNS, adata.obs.columns)
+    # A gap shows best in the largest group that shares it.
+    key = batch_key or first_present([*STUDY_KEYS, *USUAL_BATCH_KEYS], adata.obs.columns)
     batches = np.zeros(adata.n_obs, int) if key is None else read_groups(adata, key, "batch_key").codes
     measured = without_unmeasured(replace(view, gene_view=None), y, batches)
     if kind != "counts":

@@ -51,7 +51,7 @@ def log_results(adata: AnnData, key: str) -> None:
     logger.info("Wrote obs[%r]. Of %s: %s.", slot(key, "annotation"), counted(int(cells.sum()), unit), statuses)
     doublets, poor = (100 * has_reason(adata, key, *reasons)[cells].mean() for reasons in (["doublet"], POOR))
     if doublets or poor:
-        logger.info("Of all, %.1f%% are doublets and %.1f%% of low quality. They count as ambiguous.", doublets, poor)
+        logger.info("Of all, %.1f%% are doublets and %.1f%% of low quality. They are ambiguous.", doublets, poor)
 
 
 def _log_populations(adata: AnnData, key: str, unit: str) -> None:

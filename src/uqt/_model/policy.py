@@ -96,8 +96,6 @@ class Policy:
     @cached_property
     def max_risks(self) -> list[np.ndarray]:
         """For each level, one threshold or one for each label."""
-        if not (self.of_query or self.held_out.per_label) and self.is_calibrated:
-            return [np.array([self.usual_threshold])] * len(self.tree.levels)
         return [np.array([self._threshold(test) for test in tests]) for tests in self.tests]
 
     @property
@@ -106,8 +104,8 @@ class Policy:
         return self.of_query and all(self._threshold(test) == test.proven for test in self.tests[self.level])
 
     def _threshold(self, test: Tested) -> float:
-        """Labelled cells of the query that are too few for a proof take no name away, unless they speak against it."""
-        if self.held_out.per_label or not self.of_query or test.proven >= self.usual_threshold:
+        """Labelled cells that are too few for a proof take no name away, unless they speak against the threshold."""
+        if self.held_out.per_label or not self.is_calibrated or test.proven >= self.usual_threshold:
             return test.proven
         error = test.lower if test.proven == NONE_ACCEPTED else test.error
         return test.proven if error > self.rates.error_rate else self.usual_threshold

@@ -15,10 +15,10 @@ REASONS = {
     "doublet": "Two cells of different types in one droplet: its label and its runner-up.",
     "unlike the reference": "A new type or state, or a batch effect.",
     "genes disagree": "Its genes do not fit the type that it is closest to.",
-    "unusual neighbours": "Together with its neighbours it is unlike any known type.",
+    "unusual neighbours": "Other cells fit its label much better, so it may be of a close relative of that type.",
     "like an excluded type": "It most resembles a type that was ruled out.",
     "between types": "More than one type fits.",
-    "error rate not shown": "The reference could not show so low an error rate for this label.",
+    "error rate not shown": "The labelled cells could not show so low an error rate.",
     "below threshold": "One type leads, but not by enough.",
     "no background": "The model has seen no normal tissue, so it cannot rule that out.",
 }
@@ -63,7 +63,7 @@ def next_steps(page: Mapping[str, Any]) -> list[str]:
     if not has_guarantee:
         basis = "cells simulated from mean profiles" if SIMULATED in record.reference else "the reference"
         steps.append(
-            f"The error rate was set on {basis}, and new data usually do worse. For a guarantee, label a few "
+            f"The error rate is an estimate that rests on {basis}. For a guarantee, label a few "
             "hundred random cells for uqt.tl.calibrate."
         )
     return steps

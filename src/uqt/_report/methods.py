@@ -40,10 +40,10 @@ def methods(record: Record, unit: str, results: Collection[str], *, has_query: b
         level = f" for its label at the level {record.level!r}," if is_coarse else ""
         sentences.append(
             f"A {unit} was called confident{level} at a target error rate of {100 * record.rates['error_rate']:g}%, "
-            f"with the threshold tested on {_tested_on(record, unit)} (Angelopoulos et al. 2021)."
+            f"{_basis(record, unit)}."
         )
     if "doublet_score" in results and has_query:
-        sentences.append("Doublets and cells of low quality were flagged, and counted under no type.")
+        sentences.append("Doublets and cells of low quality were flagged.")
     text = " ".join(sentences)
     works = [work for author, work in _WORKS.items() if f"{author} et al." in text]
     return {"text": text, "works": works}
@@ -65,7 +65,11 @@ def _reference(record: Record, unit: str) -> str:
     return f"The reference{name} had {size}{types}."
 
 
-def _tested_on(record: Record, unit: str) -> str:
+def _basis(record: Record, unit: str) -> str:
     if record.is_guarantee:
-        return f"labelled query {unit}s that were set aside for calibration"
-    return "cells simulated from those profiles" if SIMULATED in record.reference else f"held-out reference {unit}s"
+        return (
+            f"with the threshold tested on labelled query {unit}s that were set aside for calibration "
+            "(Angelopoulos et al. 2021)"
+        )
+    cells = "cells simulated from those profiles" if SIMULATED in record.reference else f"held-out reference {unit}s"
+    return f"by a threshold on its estimated risk, with the model's scores set against {cells}"

@@ -20,7 +20,7 @@ _LINEAGE = {
 
 
 def read(contents: Contents) -> Contents:
-    """Drop a guarantee that rested on adapting. One for cells by themselves is tested anew on the cells that it kept."""
+    """Drop a guarantee that rested on adapting. One for cells alone is tested anew on the cells that it kept."""
     entries, origin = dict(contents.entries), dict(contents.origin)
     if "guarantee" in entries and entries["guarantee"].stored["adapted"]:
         del entries["guarantee"]
@@ -47,7 +47,7 @@ def risk(old: Stored) -> Stored:
 def limits(old: Stored) -> Stored:
     """One threshold takes the place of its rules."""
     kept = {key: value for key, value in old.items() if key != "max_pooled"}
-    return kept | {"risk_multiple": 2.5, "max_split": 1.8, "state_margin": 1.6}
+    return kept | {"risk_multiple": 2.5, "max_split": 1.6, "state_margin": 1.6}
 
 
 def adaptation(old: Stored) -> Stored:

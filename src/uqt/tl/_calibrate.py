@@ -49,6 +49,9 @@ def calibrate(
     The guarantee is for cells that are like these, so label a random sample of the query, as :func:`uqt.tl.suggest`
     draws it: not the easy cells, and none that the model was trained on. No label changes, and no batch's verdict.
 
+    Labels that are too few for a proof, and do not speak against the model, leave its usual threshold in place. A
+    warning then says what they do prove, and no guarantee is claimed.
+
     Parameters
     ----------
     labelled_query

@@ -58,7 +58,8 @@ def novel_populations(
     A row a population: new types first, and the most novel first.
 
     `kind`
-        `new type`, `new state`, `doublets` or `low quality`. Without genes, all are called new types.
+        `new type` if its cells are likely to be of an unseen type, and else `new state`; or `doublets` or `low quality`.
+        Without genes, only new types are found.
     `n`, `share_novel`, `novelty`
         Its size, the share of its cells that are novel by themselves or with their neighbours, and their mean.
     `nearest`, `markers_kept`, `markers_lost`, `raised`
@@ -72,8 +73,8 @@ def novel_populations(
     It writes:
 
     `obs["uqt_population"]`
-        The cell's population; missing outside them. Unless a cell is confident, its status, reason and annotation
-        follow: a new type is `novel`, and a state is `ambiguous` and annotated as in `B cell (state 1)`.
+        The cell's population; missing outside them. Its annotation follows, as in `B cell (state 1)` and
+        `T or NK (novel 1)`. The cells of a new type are `novel`, and those of a state keep their status.
     `obs["uqt_candidate"]`
         The same for up to three groups that fell short. `uqt.get.populations(query, candidates=True)` lists them.
     `obs["uqt_population_novelty"]`

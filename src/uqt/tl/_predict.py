@@ -95,9 +95,9 @@ def predict(
     Nothing, or with `copy=True` the copy. It writes:
 
     `obs["uqt_annotation"]`
-        The column to use: the label if it is confident. Else a state of a type, such as `A (state 1)`, or a new type,
-        such as `novel 1`. Else a confident parent in a label tree or a confident group of types, such as `A|B`. Else
-        `doublet`, `low quality`, `novel` or `ambiguous`.
+        The column to use: the finest name that can be trusted. That is the type, or else a parent, or without a tree a
+        group of types such as `A|B`. A population follows it, as in `A (state 1)` and `T or NK (novel 1)`. A cell
+        without such a name is `novel 1`, `state 1`, `doublet`, `low quality`, `novel` or `ambiguous`.
     `obs["uqt_reason"]`
         Why a cell is not confident; missing if it is.
     `obs["uqt_label"]`, `obs["uqt_confidence"]`, `obs["uqt_runner_up"]`
@@ -105,12 +105,13 @@ def predict(
     `obs["uqt_risk"]`
         The estimated chance that the label is wrong, as it is for a type that the reference lacks.
     `obs["uqt_status"]`
-        `novel` if it may be of a type that the reference lacks, by itself or with its population. Else `confident` if
-        its risk is low enough for `error_rate`, and else `ambiguous`, as states, doublets and poor cells always are.
+        `confident` if its label's risk is low enough for `error_rate`. Else `novel` if it may be of a type that the
+        reference lacks, by itself or with its population. Else `ambiguous`, as doublets and poor cells always are.
     `obs["uqt_population"]`, `obs["uqt_candidate"]`, `obs["uqt_population_novelty"]`, `obsm["uqt_anchor"]`
         If the cells adapt: as from :func:`uqt.tl.novel_populations`, and each cell's place in the query's graph.
-    `obs["uqt_doublet_score"]`
-        If they adapt and have genes: higher for a mixture of two types. Above 1.9, a cell is a doublet.
+    `obs["uqt_doublet_score"]`, `obs["uqt_empty"]`
+        If they adapt and have genes: a score that is higher for a mixture of two types, and whether the droplet holds
+        only ambient RNA. Such droplets are left out of the shares.
     `obs["uqt_predictive_uncertainty"]`, `obs["uqt_model_uncertainty"]`, `obs["uqt_data_uncertainty"]`
         Between 0 and 1; the first is the sum of the others, which are NaN for a method with one draw.
     `obs["uqt_novelty"]`, `obs["uqt_novelty_pvalue"]`
@@ -118,7 +119,7 @@ def predict(
     `obs["uqt_mapping"]`
         The verdict on the cell's batch: `ok`, `shifted`, `failed` or `too few cells`. See :func:`uqt.get.mapping`.
     `obs["uqt_label_<column>"]`, `obs["uqt_confidence_<column>"]`, `obs["uqt_resolved_label"]`
-        With a label tree: a pair for each level, and the finest label that is confident.
+        With a label tree: a pair for each level. With a tree or groups: the finest name that passed the threshold.
     `obs["uqt_purity"]`, `obs["uqt_host"]`
         If the model was fitted with `background`: the share of tumour, and the normal tissue in the rest.
     `obsm["X_uqt_umap"]`
