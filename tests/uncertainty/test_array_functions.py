@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from synthetic import blobs
 from uqt._model.novelty import Novelty
 from uqt._model.scaling import Scaling
-from uqt._model.thresholds import NONE_ACCEPTED, Candidates, Limits
+from uqt._model.thresholds import NONE_ACCEPTED, Limits
 from uqt._uncertainty import acceptance, conformal
 from uqt._uncertainty.conformal import prediction_sets, set_threshold
 from uqt._uncertainty.decomposition import entropy, expected_entropy, sum_up
@@ -85,10 +85,7 @@ def test_conformal_rank_and_the_top_class():
 
 
 def max_risk(risk, correct, error_rate):
-    limits, n = Limits(), len(risk)
-    cells = Candidates(np.zeros((n, 1), int), risk[:, None], np.ones(n, bool))
-    caps = [np.array([limits.max_risk(error_rate)])]
-    return limits.tested(caps, cells, correct[:, None], error_rate, is_guarantee=False)[0].item()
+    return Limits().tested(risk, correct, error_rate, usual=4 * error_rate, of_query=False).proven
 
 
 def test_five_percent_needs_45_right_rows():

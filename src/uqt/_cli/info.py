@@ -51,7 +51,8 @@ def _needs(model: Annotator) -> list[str]:
     if SIMULATED in model.origin and model.guarantee is None:
         lines.append("Its rates rest on cells simulated from mean profiles. `uqt calibrate` sets them on real ones.")
     if model.ontology is not None:
-        lines.append(f"{len(model.ontology.lineages)} of its types have a Cell Ontology term.")
+        n_terms = sum(str(name) in model.ontology.lineages for name in model.classes_)
+        lines.append(f"{n_terms} of its types have a Cell Ontology term.")
     if model.host is not None:
         lines.append(f"The model knows the host tissues {listing(model.host.organs)}.")
         lines += [f"  held-out {name.replace('_', ' ')}: {value:.3f}" for name, value in model.host.held_out.items()]

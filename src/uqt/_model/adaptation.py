@@ -32,10 +32,9 @@ class Adaptation(Part):
     min_raised: float = 0.55
     #: Simulated doublets are counted in a neighbourhood so many times the graph's.
     doublet_reach: int = 3
-    #: The weights of their log odds there and of a cell's depth, which counts up to so many standard deviations.
-    doublet_weights: list[float] = field(default_factory=lambda: [1.0, 0.65])
-    max_deeper: float = 2.0
-    max_doublet_score: float = 1.9
+    #: To their log odds there, a cell's standardised depth and purity are added with these weights.
+    doublet_weights: list[float] = field(default_factory=lambda: [1.0, -0.6])
+    max_doublet_score: float = 3.4
     #: A batch shows its shift if it has this effective number of types. A type counts from so many cells.
     min_types: float = 2.5
     min_type_cells: int = 10

@@ -18,7 +18,7 @@ from uqt._model.count_model import CountModel
 from uqt._model.held_out import HeldOut
 from uqt._model.layout import Layout
 from uqt._model.novelty import Novelty
-from uqt._model.ontology import Ontology
+from uqt._model.ontology import FROM_TERMS, Ontology
 from uqt._model.policy import Policy
 from uqt._model.profiles import Profiles
 from uqt._model.rates import Rates
@@ -100,7 +100,7 @@ class Annotator:
     adaptation: Adaptation = field(default_factory=Adaptation)
     risk: RiskModel = field(default_factory=RiskModel)
     limits: Limits = field(default_factory=Limits)
-    #: Flat labels under a level of the types that are confused with each other.
+    #: Flat labels under one more level: the lineages of their terms, or else groups of types that are confused.
     groups: LabelTree | None = None
     guarantee: HeldOut | None = None
     host: Host | None = None
@@ -162,7 +162,7 @@ class Annotator:
             limits=self.limits,
             rates=rates,
             tree=self.answers,
-            has_lineages=self.groups is None,
+            has_lineages=self.groups is None or self.groups.levels[0] == FROM_TERMS,
             level=self.answers.index(self.tree.levels[self.tree.index(level)]),
         )
 

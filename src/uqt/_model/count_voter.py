@@ -44,6 +44,10 @@ class CountVoter:
         likelihood, label = sums[:, :-2].max(1)
         return label.cpu().numpy(), (sums[:, -2] > likelihood).cpu().numpy()
 
+    def purity(self, sums: torch.Tensor) -> np.ndarray:
+        """For each count of a cell, how much likelier it is under the likeliest type than under all types together."""
+        return ((sums[:, :-2].amax(1) - sums[:, -2]) / sums[:, -1].clamp_min(1e-9)).cpu().numpy()
+
     def gain(self, shift: np.ndarray) -> np.ndarray:
         """Take a batch's shift of each gene as a factor on it, and return the logarithm of each type's new total.
 

@@ -140,5 +140,6 @@ class Evidence(NamedTuple):
     def joined(cls, parts: Sequence[Self]) -> Self:
         """Put the cells of several parts one after the other."""
         proba, *others, agreement = zip(*parts, strict=True)
-        joined = cls(torch.cat(proba), *map(np.concatenate, others))
+        arrays: list[Any] = [np.concatenate(values) for values in others]
+        joined = cls(torch.cat(proba), *arrays)
         return joined if agreement[0] is None else joined._replace(agreement=torch.cat(agreement))

@@ -6,6 +6,22 @@ from dataclasses import dataclass
 from uqt._part import Part
 from uqt._schema import LabelTree
 
+#: The level that the terms put over flat labels.
+FROM_TERMS = "lineage by the Cell Ontology"
+#: A type is of the first lineage that has one of its ancestors. The ontology's own branches overlap, and most are named
+#: for a function or a shape. Each of these is broad enough to hold the unseen types that are mistaken for its members.
+_LINEAGES = {
+    "T or NK": ("CL:0000084", "CL:0001065"),
+    "B lineage": ("CL:0000945",),
+    "erythroid": ("CL:0000764",),
+    "myeloid": ("CL:0000763", "CL:0000113"),
+    "neuronal": ("CL:0000540",),
+    "glial": ("CL:0000125",),
+    "endothelial": ("CL:0000115",),
+    "epithelial": ("CL:0000066",),
+    "stromal or muscle": ("CL:0002320", "CL:0000187"),
+}
+
 
 def common_terms(lineages: Sequence[list[str]]) -> list[str]:
     """The terms that all these lineages have, the most specific first."""
@@ -27,6 +43,22 @@ class Ontology(Part):
         """The most specific term that all these types are of."""
         common = common_terms([self.lineages.get(str(name), []) for name in types])
         return common[0] if common else None
+
+    def is_beneath(self, finer: str, coarser: str) -> bool:
+        """Whether one type's term is an ancestor of another's."""
+        return coarser in self.lineages and self.lineages[coarser][0] in self.lineages.get(finer, [])[1:]
+
+    def tree_over(self, flat: LabelTree) -> LabelTree | None:
+        """Put lineages over flat labels. `None` unless they join some types, and tell some apart."""
+
+        def lineage_of(name: str) -> str:
+            terms = set(self.lineages.get(name, []))
+            return next((lineage for lineage, roots in _LINEAGES.items() if terms.intersection(roots)), name)
+
+        parents = [lineage_of(str(name)) for name in flat.paths[-1]]
+        if not 1 < len(set(parents)) < len(parents):
+            return None
+        return LabelTree([FROM_TERMS, *flat.levels], [parents, *flat.paths])
 
     def terms(self, answers: LabelTree) -> dict[str, list[str]]:
         """The `name` and `term` of each type and group that has one. A group named like a type is that type."""

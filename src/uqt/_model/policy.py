@@ -86,7 +86,8 @@ class Policy:
     @cached_property
     def usual_threshold(self) -> float:
         """The threshold on the risk, unless labelled cells replace it."""
-        return float(self._with_offset(np.float64(min(1, self.limits.risk_multiple * self.rates.error_rate))))
+        threshold = min(1.0, self.limits.risk_multiple * self.rates.error_rate)
+        return float(self._with_offset(np.array(threshold)))
 
     @property
     def state_threshold(self) -> float:

@@ -78,7 +78,8 @@ class Scorer:
         if self.genes is None or matrix.gene_view is None:
             return self._cells(self.transform.all(matrix, positions))
         product = self.transform.as_product(self.genes.read)
-        genes, *quality = (self.genes.read if product is None else product.read)(matrix.gene_view, positions)
+        read = self.genes.read if product is None else product.read
+        genes, mitochondrial, n_genes = read(matrix.gene_view, positions)
         entries, is_marker = Entries.of(genes, self.target), self.voter.table.row_of_gene >= 0
         if product is None:
             markers, x = entries.only(is_marker), self.transform.all(matrix, positions)
@@ -86,7 +87,7 @@ class Scorer:
             markers = entries.only(is_marker | (product.table.row_of_gene >= 0))
             x = product.features(markers, is_empty=np.diff(genes.indptr) == 0)
         x, empty, *_ = self._cells(x)
-        return Cells(x, empty, genes, *quality, entries, markers, self.voter.table(markers))
+        return Cells(x, empty, genes, mitochondrial, n_genes, entries, markers, self.voter.table(markers))
 
     def _cells(self, x: np.ndarray) -> Cells:
         empty = np.isnan(x[:, 0])

@@ -84,7 +84,8 @@ class Limits(Part):
         n_cells = points["n"].max()
         min_cells = max(needed, np.clip(start, n_cells // 4, n_cells // 2))
         proven = acceptance.last_safe_threshold(points, rate, min_cells)
-        n_wrong, n = np.count_nonzero(~correct[risk <= usual]), np.count_nonzero(risk <= usual)
+        is_wrong = ~correct[risk <= usual]
+        n_wrong, n = int(is_wrong.sum()), len(is_wrong)
         lower = 1 - acceptance.upper_bound(n - n_wrong, n, self.alpha)
         upper = acceptance.upper_bound(n_wrong, n, self.alpha)
         return Tested(NONE_ACCEPTED if proven is None else proven, n_wrong / max(n, 1), float(lower), float(upper))

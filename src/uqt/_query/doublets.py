@@ -1,4 +1,4 @@
-"""Two cells in one droplet: deeper than their type, and among neighbours that sums of the query's cells resemble."""
+"""Two cells in one droplet: deeper and less pure than their type, and like sums of the query's cells."""
 
 from typing import NamedTuple, Self
 
@@ -6,28 +6,38 @@ import numpy as np
 from scipy import sparse
 
 from uqt._model.adaptation import Adaptation
+from uqt._model.evidence import Cells
+from uqt._model.scorer import Scorer
 from uqt._query.neighbourhoods import Anchors
+from uqt._query.quality import Usual
 from uqt._uncertainty.geometry import type_medians
 from uqt._uncertainty.neighbours import nearest
 from uqt._views.gene_table import Entries
 
 #: A normal distribution's upper quartile, in standard deviations.
 _QUARTILE = 0.6745
+#: The lowest and the highest standardised signs that count, so that neither makes a doublet alone.
+_BOUNDS = [-1, -3], [2, 3]
+
+
+def doublet_signs(scorer: Scorer, cells: Cells, usual: Usual) -> np.ndarray:
+    """Cells x their log depth and their purity."""
+    return np.column_stack([np.log(usual.depth(cells).clip(1e-3)), scorer.voter.purity(cells.sums)])
 
 
 class Doublets(NamedTuple):
-    """The anchors among simulated doublets, as in Scrublet (Wolock et al. 2019), and the depth of single cells."""
+    """The anchors among simulated doublets, as in Scrublet (Wolock et al. 2019), and the signs of single cells."""
 
     odds: np.ndarray  # for each anchor, the log ratio of simulated to real cells among its nearest
     types: np.ndarray  # anchors x the two types that most of those simulated cells are made of
-    usual_depth: np.ndarray  # the median log depth of each type
-    depth_spread: float
+    usual: np.ndarray  # types x the medians of the `doublet_signs`
+    spread: np.ndarray
 
     @classmethod
     def fit(
-        cls, anchors: Anchors, genes: sparse.csr_array, depth: np.ndarray, n_types: int, constants: Adaptation
+        cls, anchors: Anchors, genes: sparse.csr_array, signs: np.ndarray, n_types: int, constants: Adaptation
     ) -> Self | None:
-        """Learn from the anchors' genes and relative depths. `None` if no batch has two types."""
+        """Learn from the anchors' genes and `doublet_signs`. `None` if no batch has two types."""
         # Anchors are in the order of their keys, which is random, and which one cell more hardly changes.
         sound = np.flatnonzero(anchors.is_sound)
         first, second = sound[:-1], sound[1:]
@@ -39,24 +49,23 @@ class Doublets(NamedTuple):
 
         n_anchors = len(anchors.label)
         n_nearest = constants.doublet_reach * anchors.graph.indptr[1]
-        links = nearest(anchors.coordinates, n_nearest, among=np.vstack([anchors.coordinates, simulated]))[
-            :, n_anchors:
-        ]
+        both = np.vstack([anchors.coordinates, simulated])
+        links = nearest(anchors.coordinates, n_nearest, among=both)[:, n_anchors:]
         share, floor = links.sum(1), 1 / n_nearest
         odds = np.log((share + floor) / (1 - share + floor))
         one_hot = np.eye(n_types, dtype=np.float32)
         parents = links @ (one_hot[anchors.label[first]] + one_hot[anchors.label[second]])
 
-        log_depth, label = _log(depth[sound]), anchors.label[sound]
-        usual = type_medians(log_depth[:, None], label, n_types, constants.min_type_cells)[:, 0]
-        return cls(odds, np.argsort(-parents, kind="stable")[:, :2], usual, _upper_spread(log_depth - usual[label]))
+        signs, label = signs[sound], anchors.label[sound]
+        usual = type_medians(signs, label, n_types, constants.min_type_cells)
+        return cls(odds, np.argsort(-parents, kind="stable")[:, :2], usual, _upper_spread(signs - usual[label]))
 
     def score(
-        self, anchor: np.ndarray, label: np.ndarray, depth: np.ndarray, constants: Adaptation
+        self, anchor: np.ndarray, label: np.ndarray, signs: np.ndarray, constants: Adaptation
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each cell's score, and its second type."""
-        deeper = ((_log(depth) - self.usual_depth[label]) / self.depth_spread).clip(-1, constants.max_deeper)
-        score = constants.doublet_weights[0] * self.odds[anchor] + constants.doublet_weights[1] * deeper
+        standardised = ((signs - self.usual[label]) / self.spread).clip(*_BOUNDS)
+        score = self.odds[anchor] + standardised @ np.array(constants.doublet_weights)
         first, second = self.types[anchor].T
         return score.astype(np.float32), np.where(first == label, second, first).astype(np.int16)
 
@@ -72,11 +81,7 @@ def _summed(genes: sparse.csr_array, first: np.ndarray, second: np.ndarray) -> s
     ).log1p()
 
 
-def _log(depth: np.ndarray) -> np.ndarray:
-    return np.log(depth.clip(1e-3))
-
-
-def _upper_spread(values: np.ndarray) -> float:
-    """A standard deviation from the upper half, since filtering has cut off the lower."""
-    median, quartile = np.quantile(values, [0.5, 0.75])
-    return max(float(quartile - median) / _QUARTILE, 0.01)
+def _upper_spread(values: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation from its upper half, since filtering has cut off the lower."""
+    median, quartile = np.quantile(values, [0.5, 0.75], axis=0)
+    return ((quartile - median) / _QUARTILE).clip(0.01)

@@ -12,7 +12,7 @@ from uqt._model.risk import Context
 from uqt._model.scorer import Scorer, Shift
 from uqt._query.batch import Batch, Correction, with_shared_correction
 from uqt._query.discriminant import Discriminant
-from uqt._query.doublets import Doublets
+from uqt._query.doublets import Doublets, doublet_signs
 from uqt._query.graph import Frame, Graph
 from uqt._query.neighbourhoods import Scored
 from uqt._query.pooling import Source
@@ -103,8 +103,9 @@ class QueryModel:
             return fitted
         neighbours = fitted.link(scorer, cells, batches, is_sound)
         if finds_doublets and scorer.genes is not None:
-            depth, model = fitted.quality.by_type(scorer, cells, batches).depth(cells), scorer.model
-            doublets = Doublets.fit(neighbours.graph.anchors, cells.genes, depth, len(model.classes_), model.adaptation)
+            model = scorer.model
+            signs = doublet_signs(scorer, cells, fitted.quality.by_type(scorer, cells, batches))
+            doublets = Doublets.fit(neighbours.graph.anchors, cells.genes, signs, len(model.classes_), model.adaptation)
             neighbours = neighbours._replace(doublets=doublets)
         return replace(fitted, neighbours=neighbours)
 
@@ -157,7 +158,8 @@ class QueryModel:
         evidence = _with_neighbours(scorer, evidence, neighbours, anchor, is_adapted & ~is_poor)
         evidence = evidence._replace(agreement=neighbours.discriminant(coordinates))
         if neighbours.doublets is not None:
-            score, partner = neighbours.doublets.score(anchor, evidence.label, usual.depth(cells), constants)
+            signs = doublet_signs(scorer, cells, usual)
+            score, partner = neighbours.doublets.score(anchor, evidence.label, signs, constants)
             evidence = evidence._replace(doublet_score=score, partner=partner)
             evidence = evidence.rejected(score > constants.max_doublet_score, "doublet")
         return Placed(evidence, np.where(is_poor | cells.empty, NO_ANCHOR, anchor), is_droplet)

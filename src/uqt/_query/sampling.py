@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,7 +34,7 @@ def cell_keys(matrix: Matrix) -> np.ndarray:
     columns = np.arange(matrix.shape[1]) if matrix.genes is None else np.array(matrix.genes[0], object)
     weights = pd.util.hash_array(columns, categorize=False)
 
-    def hashed(block: sparse.csr_array | np.ndarray) -> np.ndarray:
+    def hashed(block: Any) -> np.ndarray:
         # Whole numbers add up exactly in any order, so dense, sparse and lazy matrices give the same keys.
         if not sparse.issparse(block):
             return np.ascontiguousarray(block, np.float32).view(np.uint32) @ weights

@@ -74,7 +74,7 @@ def calibrate(model: Annotator, folds: list[Fold], scales: bool, per_label: bool
     if scales:
         model = replace(model, scaling=model.scaling.fit_smoothing(evidence.novelty))
         evidence = evidence._replace(proba=model.scaling.smooth(evidence.proba, evidence.novelty))
-    if len(model.tree.levels) == 1:
+    if len(model.answers.levels) == 1:
         model = replace(model, groups=confused_groups(evidence.label, y, model.tree))
 
     blank = HeldOut(per_label=per_label, with_genes=model.profiles is not None)

@@ -66,6 +66,7 @@ class Trainer:
     per_label: bool
     options: Options
     adaptation: Adaptation
+    lineages: LabelTree | None = None
     background: Background | None = None
     umap: np.ndarray | None = None
 
@@ -177,6 +178,7 @@ class Trainer:
             novelty=Novelty(**features.novelty_options).fit(x, y, fold_sizes, rng),
             support=Support(class_sizes=sizes, counts=self.calibrated),
             tree=self.tree,
+            groups=self.lineages,
             rates=self.options.rates,
             origin=self.origin,
             profiles=profiles,
@@ -209,7 +211,7 @@ class Trainer:
         """Every class has one cell, so no rate can be shown."""
         scorer = Scorer.of(model, matrix, self.options.device)
         evidence = scorer.score(scorer.read(matrix, reference.positions))
-        nothing = HeldOut(per_label=self.per_label).fit(evidence.take(reference.y < 0), reference.y[:0], self.tree)
+        nothing = HeldOut(per_label=self.per_label).fit(evidence.take(reference.y < 0), reference.y[:0], model.answers)
         return replace(model, held_out=(replace(nothing, novelty_null=np.sort(evidence.novelty)),))
 
     def _warn_of_types_never_predicted(self, y: np.ndarray, label: np.ndarray) -> None:

@@ -22,6 +22,7 @@ from uqt._adata.features import (
 from uqt._adata.gene_sources import Genes
 from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, find_labels_key, unlabeled_words, warn_of_twins
 from uqt._adata.marks import REFERENCE_MARKS, make_marks
+from uqt._adata.partial_labels import partial_labels
 from uqt._adata.profiles import LABORATORY, MAX_EXCESS, PANEL_EVIDENCE, simulated_reference, with_labels
 from uqt._adata.terms import read_terms
 from uqt._adata.trees import build_tree, read_levels, warn_of_lost_branches
@@ -83,6 +84,7 @@ def fit(
         The column of `obs` with the labels, or a list of columns from coarse to fine. By default the first of the
         usual names, such as `cell_type`. If `obs` has their Cell Ontology terms under CELLxGENE's name, such as
         `cell_type_ontology_term_id`, the model keeps those. The ontology is then downloaded once, for their ancestors.
+        They give one column of labels its lineages, and show a label that is only the parent of others.
     use_rep
         The key of `obsm` with an embedding, or `"X"` or `"raw"` for genes. By default an embedding that queries can be
         mapped into, such as `X_scANVI`; else the genes; else a PCA. Where `X` is scaled, `raw` or a layer of counts
@@ -193,8 +195,12 @@ def fit(
     labels_key, labels = list(levels.items())[-1]
     allowed = np.ones(adata.n_obs, bool) if reference is None else read_mask(adata, reference, "reference")
     trains = labels.notna() & allowed
+    check_trainable(labels[trains].remove_unused_categories(), labels_key, unlabeled)
+    ontology = ontology_of(read_terms(adata, labels_key, labels[trains], trains))
+    if len(levels) == 1:
+        studies = read_batches(adata, batch_key or None)[0]
+        trains &= ~labels.isin(partial_labels(labels[trains], studies[trains], ontology))
     labels = labels[trains].remove_unused_categories()
-    check_trainable(labels, labels_key, unlabeled)
     tree = build_tree(levels, trains)
     tree.index(level)
     warn_of_twins(labels.categories, labels_key)
@@ -241,13 +247,13 @@ def fit(
         umap=reference_umap(adata),
         classifier=with_defaults(classifier, preprocessor.method_defaults),
         tree=tree,
+        lineages=ontology.tree_over(tree) if ontology is not None and len(levels) == 1 else None,
         origin=origin,
         calibrated=calibration is not None,
         adaptation=Adaptation(max_excess=MAX_EXCESS) if SIMULATED in origin else Adaptation(),
         per_label=bool(per_label),
         options=Options(rates, adapt, level, bool(keep_probabilities), device, lacks_background=lacks_background),
     )
-    ontology = ontology_of(read_terms(adata, labels_key, labels, trains))
     partners = partners_for((matrix.gene_view or matrix).genes, orthologues)
     is_by_batch = bool(batch_key)
     batch_key = find_batch_key(adata, batch_key, None, preprocessor.unit, ~trains)

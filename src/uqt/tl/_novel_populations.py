@@ -58,7 +58,7 @@ def novel_populations(
     A row a population: new types first, and the most novel first.
 
     `kind`
-        `new type` if its cells are likely to be of an unseen type, and else `new state`; or `doublets` or `low quality`.
+        `new type` if its cells are likely of an unseen type, and else `new state`; or `doublets` or `low quality`.
         Without genes, only new types are found.
     `n`, `share_novel`, `novelty`
         Its size, the share of its cells that are novel by themselves or with their neighbours, and their mean.
