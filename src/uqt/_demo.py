@@ -38,7 +38,7 @@ def run_demo(folder: Path) -> None:
     )
     tl.fit(adata, GIVEN_KEY, use_rep="X_pca", error_rate=ERROR_RATE, orthologues=False)
     query = adata[hidden]
-    print(_account(get.outcomes(query, TRUTH_KEY)))
+    print(_account(get.outcomes(query, TRUTH_KEY).assign(name=get.result(query, "resolved_label"))))
 
     with replacing(folder / "pbmc_annotated.h5ad") as path:
         write_h5ad(adata, path)
@@ -61,6 +61,9 @@ def _hide_labels(adata: AnnData) -> NDArray[np.bool_]:
 def _account(outcomes: pd.DataFrame) -> str:
     known, unseen = outcomes[outcomes["seen"]], outcomes[~outcomes["seen"]]
     lines = [f"{len(known)} hidden cells of types that the model knows: {_right(known)}"]
+    named = known[known["name"].notna()]
+    is_true = [truth in name.split("|") for truth, name in zip(named["truth"], named["name"], strict=True)]
+    lines.append(f"  {'named':<10}{len(named):>4}   {_right(named.assign(correct=is_true))}, by a type or a group")
     for status in STATUSES:
         rows = known[known["status"] == status]
         lines.append(f"  {status:<10}{len(rows):>4}   {_right(rows)}".rstrip())
@@ -70,7 +73,7 @@ def _account(outcomes: pd.DataFrame) -> str:
         lines.append(f"  {status:<10}{flagged.sum():>4}   {flagged.mean():.0%} {verdict}")
     lines += [
         "",
-        f"Among confident cells of known types, the aim was at least {1 - ERROR_RATE:.0%} right.",
+        f"The aim was that {1 - ERROR_RATE:.0%} of the names are right.",
         "This is one small split without a batch effect, and the principal components were computed from all cells.",
     ]
     return "\n".join(lines)

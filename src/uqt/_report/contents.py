@@ -115,12 +115,13 @@ def _pooled(adata: AnnData, key: str, sample_key: str | None, colors: Mapping[st
     reasons, typed = reason.value_counts(), adata[~may_be_normal & ~is_artefact(adata, key)]
     by = sample_key or "_all"
     grouped = adata if sample_key else AnnData(obs=adata.obs.assign(_all="all"), uns=adata.uns)
-    is_in_state = read_states(adata, key).notna()
+    is_ambiguous = (status == "ambiguous").to_numpy()
+    is_in_state = is_ambiguous & read_states(adata, key).notna()
     has_parent = np.zeros(adata.n_obs, bool)
     if "annotation" in names:
         annotation = get.result(adata, "annotation", key)
         is_named = annotation.map(lambda name: not is_own_word(name)).to_numpy(bool)
-        has_parent = is_named & (status == "ambiguous").to_numpy() & ~is_in_state
+        has_parent = is_named & is_ambiguous & ~is_in_state
     return {
         "statuses": status.value_counts().to_dict(),
         "n_in_groups": int(has_parent.sum()),
