@@ -108,7 +108,8 @@ class Policy:
         """Labelled cells that are too few for a proof take no name away, unless they speak against the threshold."""
         if self.held_out.per_label or not self.is_calibrated or test.proven >= self.usual_threshold:
             return test.proven
-        error = test.lower if test.proven == NONE_ACCEPTED else test.error
+        can_guarantee = self.of_query and test.proven != NONE_ACCEPTED
+        error = test.error if can_guarantee else test.lower
         return test.proven if error > self.rates.error_rate else self.usual_threshold
 
     @cached_property

@@ -55,8 +55,8 @@ def adaptation(old: Stored) -> Stored:
     kept = {key: value for key, value in old.items() if key not in ("second_share", "n_partners", "mixture_weight")}
     return kept | {
         "doublet_reach": 3,
-        "doublet_weights": [1.0, -0.6],
-        "max_doublet_score": 3.4,
+        "doublet_weights": [1.5, -1.0],
+        "max_doublet_score": 4.75,
         "min_ambient_depth": 0.45,
         "min_raised": 0.55,
         "min_unseen": 0.3,
