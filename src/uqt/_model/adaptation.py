@@ -24,12 +24,14 @@ class Adaptation(Part):
     #: A cell is of low quality with under this share of the genes that its type shows in its batch, or with under the
     #: next if it looks more like ambient RNA than like any type.
     min_depth: float = 0.2
-    min_ambient_depth: float = 0.45
+    min_ambient_depth: float = 0.75
     #: So it is with this share of mitochondrial counts, if their odds are so many times those of its type in its batch.
     min_mitochondrial: float = 0.2
     max_mitochondrial_odds: float = 4.0
     #: Cells whose neighbours' raised genes are this far beyond the ordinary are also held against those neighbours.
+    #: A droplet with hardly any genes seems to have raised them.
     min_raised: float = 0.55
+    min_genes: int = 20
     #: Simulated doublets are counted in a neighbourhood so many times the graph's.
     doublet_reach: int = 3
     #: To their log odds there, a cell's standardised depth and purity are added with these weights.
@@ -58,6 +60,8 @@ class Adaptation(Part):
     min_neighbours: int = 5
     n_neighbours: int = 15
     max_share: float = 0.04
+    #: A cell that is more novel than its neighbours by this much, in standardised units, is judged alone.
+    max_beyond_neighbours: float = 1.5
     #: The pooled evidence is in so many most raised genes, and so many most lost markers.
     n_raised: int = 5
     n_lost: int = 3

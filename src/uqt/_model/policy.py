@@ -14,6 +14,7 @@ from uqt._model.rates import Rates
 from uqt._model.risk import Context, Inputs, RiskModel
 from uqt._model.thresholds import NONE_ACCEPTED, Limits, Tested
 from uqt._schema import LabelTree, Top
+from uqt._uncertainty.acceptance import cells_needed
 
 if TYPE_CHECKING:
     from uqt._model.evidence import Evidence
@@ -105,9 +106,11 @@ class Policy:
         return self.of_query and all(self._threshold(test) == test.proven for test in self.tests[self.level])
 
     def _threshold(self, test: Tested) -> float:
-        """Labelled cells that are too few for a proof take no name away, unless they speak against the threshold."""
+        """The usual threshold stands unless labelled cells speak against it, or the reference has too few to speak."""
         if self.held_out.per_label or not self.is_calibrated or test.proven >= self.usual_threshold:
             return test.proven
+        if not self.of_query and test.n < cells_needed(self.rates.error_rate, self.limits.alpha):
+            return NONE_ACCEPTED
         can_guarantee = self.of_query and test.proven != NONE_ACCEPTED
         error = test.error if can_guarantee else test.lower
         return test.proven if error > self.rates.error_rate else self.usual_threshold

@@ -18,7 +18,8 @@ class Tested(NamedTuple):
     """What labelled cells show of a threshold on the risk."""
 
     proven: float  # the highest that keeps the error rate, or `NONE_ACCEPTED`
-    #: The error among the cells that the usual threshold accepts, and its bounds.
+    #: How many cells the usual threshold accepts, the error among them, and its bounds.
+    n: int
     error: float
     lower: float
     upper: float
@@ -88,7 +89,7 @@ class Limits(Part):
         n_wrong, n = int(is_wrong.sum()), len(is_wrong)
         lower = 1 - acceptance.upper_bound(n - n_wrong, n, self.alpha)
         upper = acceptance.upper_bound(n_wrong, n, self.alpha)
-        return Tested(NONE_ACCEPTED if proven is None else proven, n_wrong / max(n, 1), float(lower), float(upper))
+        return Tested(NONE_ACCEPTED if proven is None else proven, n, n_wrong / max(n, 1), float(lower), float(upper))
 
     def operating_points(self, risk: np.ndarray, correct: np.ndarray, grid: np.ndarray) -> pd.DataFrame:
         """Tabulate what each threshold would accept."""

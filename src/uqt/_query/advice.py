@@ -64,7 +64,7 @@ def warn_of_batches(run: Run, columns: Columns, members: Mapping[str, np.ndarray
     else:
         _warn_of_failures([name for name, verdict in verdicts.items() if verdict == "failed"])
     could_be_confident = not run.options.lacks_background and (policy.max_risks[policy.level] >= 0).any()
-    if could_be_confident:
+    if policy.adapted and could_be_confident:
         mapped = [name for name, verdict in verdicts.items() if verdict in ("ok", "shifted")]
         _warn_of_batches_left_empty({name: columns["reason"][members[name]] for name in mapped}, unit)
 

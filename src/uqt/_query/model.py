@@ -34,6 +34,7 @@ class Neighbours(NamedTuple):
     is_rare: np.ndarray  # the classes with too few anchors to fill a neighbourhood, which would be outvoted
     discriminant: Discriminant
     quality: Usual | None
+    are_ambient: np.ndarray  # whether most of them look like ambient RNA
     doublets: Doublets | None = None
 
     def survey(self, scorer: Scorer) -> Survey:
@@ -134,6 +135,7 @@ class QueryModel:
             is_rare=np.bincount(evidence.label, minlength=len(model.classes_)) < links.indptr[1],
             discriminant=Discriminant.fit(graph.anchors.coordinates[is_sound], proba[is_sound], model.adaptation),
             quality=by_neighbours(cells, links.indices.reshape(len(batch), -1)) if with_genes else None,
+            are_ambient=links @ scorer.voter.likeliest(cells.sums)[1] > 0.5 if with_genes else ~is_sound,
         )
 
     def evidence(self, scorer: Scorer, cells: Cells, batch: np.ndarray) -> Placed:
@@ -145,12 +147,19 @@ class QueryModel:
         coordinates = neighbours.graph.place(cells, batch, scorer.target)
         anchor = neighbours.graph.lookup.search(coordinates)
         is_adapted = np.array([source is not None for source in self.sources])[batch] & ~cells.empty
+        constants, scale = scorer.model.adaptation, scorer.model.reference_cells(False, scorer.genes is not None).scale
+        # A cell of a type too rare to have anchors is far more novel than its neighbours, who cannot vouch for it.
+        beyond_neighbours = scale.standardised(evidence.novelty) - neighbours.graph.anchors.terms[anchor, 0]
+        is_adapted &= beyond_neighbours <= constants.max_beyond_neighbours
         is_poor = is_droplet = nowhere
         if neighbours.quality is not None:
-            constants, usual = scorer.model.adaptation, self.quality.by_type(scorer, cells, batch)
+            usual = self.quality.by_type(scorer, cells, batch)
             # The reference says nothing of how deep a type is that it lacks. Its neighbours do.
             has_raised_genes = neighbours.graph.pooled.beyond[anchor, 1] > constants.min_raised
+            has_raised_genes &= cells.n_genes >= constants.min_genes
             is_usual = has_raised_genes & ~neighbours.quality.take(anchor).is_poor(cells, constants)
+            # A cell between two types looks ambient too, but its neighbours do not.
+            usual = usual._replace(is_ambient=usual.is_ambient & neighbours.are_ambient[anchor])
             is_poor = usual.is_poor(cells, constants) & ~is_usual
             is_droplet = is_poor & usual.is_ambient
             evidence = evidence.rejected(is_poor, "low quality")

@@ -37,7 +37,8 @@ def cell_keys(matrix: Matrix) -> np.ndarray:
     def hashed(block: Any) -> np.ndarray:
         # Whole numbers add up exactly in any order, so dense, sparse and lazy matrices give the same keys.
         if not sparse.issparse(block):
-            return np.ascontiguousarray(block, np.float32).view(np.uint32) @ weights
+            with np.errstate(over="ignore"):
+                return np.ascontiguousarray(block, np.float32).view(np.uint32) @ weights
         bits = block.data.astype(np.float32, copy=False).view(np.uint32)
         return type(block)((bits, block.indices, block.indptr), block.shape) @ weights
 
