@@ -146,7 +146,7 @@ def test_info(model, capsys):
     for fact in [model.fingerprint, "robust_ensemble", "X_emb", "1 - risk", "error_upper_bound", *model.classes_]:
         assert fact in text
     assert "marks" not in text
-    assert [line.split()[0] for line in text.splitlines()[-8:-5]] == ["0.990", "0.950", "0.900"]
+    assert [line.split()[0] for line in text.splitlines()[-9:-5]] == ["0.990", "0.950", "0.900", "0.875"]
 
 
 @pytest.mark.slow

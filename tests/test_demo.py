@@ -30,6 +30,9 @@ def test_demo(tmp_path, monkeypatch, capsys):
     assert pd.read_csv(folder / "labels.csv", index_col=0)["uqt_label"].to_dict() == hidden["uqt_label"].to_dict()
     assert Page(folder / "report.html").values("label") == hidden["uqt_label"].to_dict()
     assert right / len(known) > 0.7
+    n_named = known["uqt_resolved_label"].notna().sum()
+    assert re.search(rf"named +{n_named} ", printed)
+    assert n_named > 0.7 * len(known)
     assert (unseen["uqt_status"] == "confident").mean() < 0.3
 
 

@@ -4,7 +4,6 @@ from functools import partial
 from importlib.resources import files
 
 import anndata as ad
-import numpy as np
 import pytest
 
 import uqt
@@ -40,7 +39,7 @@ def test_coefficients_are_fitted_checked_by_tissue_and_stored(tmp_path, monkeypa
     assert capsys.readouterr().out.count("unseen confident") == 2
     assert packaged.read_text("utf-8") == before
     old, new = json.loads(before), json.loads((tmp_path / "coefficients.json").read_text("utf-8"))
-    assert new["risk"]["genes"] == old["risk"]["genes"]
-    assert new["risk"]["embedding"] != old["risk"]["embedding"]
-    assert new["risk"]["alone"]["known"]["novelty"] < 0 < new["risk"]["alone"]["right"]["log odds"]
-    assert np.min(new["pooled"]["embedding"]) > 0
+    assert new["genes"] == old["genes"]
+    assert new["embedding"] != old["embedding"]
+    assert new["alone"]["known"]["novelty"] < 0 < new["alone"]["right"]["log odds"]
+    assert new["embedding"]["known"]["pooled"] < 0

@@ -24,13 +24,14 @@ def assert_tables_agree(query):
     np.testing.assert_array_equal(obs["uqt_annotation"].isin(ARTEFACTS), ~is_sound)
 
     n_novel = is_novel.groupby(obs["donor"], observed=True).sum()
-    n_sound = is_sound.groupby(obs["donor"], observed=True).sum()
+    is_empty = obs.get("uqt_empty", False) | (obs["uqt_reason"] == "no counts")
+    n_cells = (~is_empty).groupby(obs["donor"], observed=True).sum()
     counts = uqt.get.composition(query, "donor")
     np.testing.assert_array_equal(counts["novel"], n_novel)
-    np.testing.assert_array_equal(counts.sum(axis=1), n_sound)
+    np.testing.assert_array_equal(counts.sum(axis=1), n_cells)
     shares = uqt.tl.proportions(query, "donor").query("label == 'novel'")
-    np.testing.assert_array_equal(shares["n_cells"], n_sound)
-    np.testing.assert_allclose(shares["share"], n_novel / n_sound, atol=1e-6)
+    np.testing.assert_array_equal(shares["n_cells"], n_cells)
+    np.testing.assert_allclose(shares["share"], n_novel / n_cells, atol=1e-6)
 
     batches = uqt.get.mapping(query)
     flags = {

@@ -86,8 +86,8 @@ def shares(query, **options):
 def test_proportions_count_a_state_under_its_type(query):
     whole = shares(query)
     split = shares(query, split_states=True)
-    assert whole["monocyte"].mean() == pytest.approx(250 / 1100, abs=0.02)
-    assert split[STATE].mean() == pytest.approx(100 / 1100, abs=0.01)
+    assert whole["monocyte"].mean() == pytest.approx(250 / 1220, abs=0.01)
+    assert split[STATE].mean() == pytest.approx(100 / 1220, abs=0.01)
     np.testing.assert_allclose(split["monocyte"] + split[STATE], whole["monocyte"], atol=1e-5)
     np.testing.assert_allclose(split.sum(axis=1), 1, atol=1e-5)
 

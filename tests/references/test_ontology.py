@@ -100,9 +100,18 @@ def test_without_the_ontology_types_keep_their_own_terms(is_login_page, github):
         assert fit(with_terms(TERMS)).ontology.lineages == {name: [term] for name, term in TERMS.items()}
 
 
-def test_a_sure_group_has_the_common_term():
+def test_a_lineage_from_the_terms_has_the_common_term():
     ids = ids_by_annotation(predicted(helpers_and_killers(1), fit(helpers_and_killers(0))))
-    assert (ids["B"], ids["CD4|CD8"]) == (B, T)
+    assert (ids["B"], ids["T or NK"]) == (B, T)
+
+
+def test_a_sure_group_has_the_common_term():
+    reference = helpers_and_killers(0)
+    reference.obs[COLUMN] = [NK, CD4, CD8] * 300  # one lineage tells nothing apart
+    with patch.dict("uqt._model.ontology._LINEAGES", {"T or NK": (T, NK)}):
+        model = fit(reference)
+    ids = ids_by_annotation(predicted(helpers_and_killers(1), model))
+    assert (ids["B"], ids["CD4|CD8"]) == (NK, T)
 
 
 def test_a_parent_has_the_common_term_at_any_level():
@@ -129,7 +138,7 @@ def test_ids_follow_the_annotation_through_searching_saving_and_joining(profile_
     with ad.settings.override(allow_write_nullable_strings=True):
         query.write_h5ad(tmp_path / "query.h5ad")
     again = ad.read_h5ad(tmp_path / "query.h5ad")
-    uqt.tl.novel_populations(again, min_size=500)
+    uqt.tl.novel_populations(again, fdr=0)
     assert "novel 1" not in check(again)
 
     joined = uqt.pp.concat([query, cells_of(n=30, seed=2)])

@@ -40,9 +40,9 @@ def test_a_model_of_profiles_labels_cells_and_says_what_it_rests_on(profile_mode
     assert "rates rest on cells simulated" in capsys.readouterr().out
     uqt.report(query, tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "set on cells simulated from mean profiles" in page
+    assert "rests on simulated cells" in page
     assert "was the mean profiles of 3 types" in page
-    assert "tested on cells simulated from those profiles" in page
+    assert "set against cells simulated from those profiles" in page
 
 
 def test_the_other_tools_take_it(profile_model, caplog):

@@ -56,11 +56,13 @@ def test_a_model_gives_its_results(path, saved_again, tmp_path):
     status = query.obs["uqt_status"].to_numpy(str)
     if "risk" in expected:
         np.testing.assert_allclose(query.obs["uqt_risk"], expected["risk"], atol=1e-4)
+        # Format 3 had other thresholds. Today's is 2.5 times the error rate.
+        corrected = (expected["status"] == "confident") & (expected["risk"] > 0.125) & (status == "ambiguous")
     else:
         # Before there was a risk, the chance of an unseen type kept no cell from being confident.
         corrected = (expected["status"] == "confident") & (status == "ambiguous")
-        assert corrected.mean() <= 0.25
-        status[corrected] = "confident"
+    assert corrected.mean() <= 0.25
+    status[corrected] = "confident"
     assert list(status) == list(expected["status"])
 
 
@@ -70,8 +72,12 @@ def test_stored_results_open_and_join_new_ones(folder):
     fresh = predicted(stored, folder / "tree.uqt", adapt=False)
     for level in (None, "lineage"):
         np.testing.assert_allclose(*(uqt.get.probabilities(a, level=level) for a in (stored, fresh)), atol=1e-4)
-    for name in ("uqt_label", "uqt_status", "uqt_resolved_label", "uqt_mapping"):
-        assert uqt.get.table(stored)[name].to_csv() == uqt.get.table(fresh)[name].to_csv()
+    old, new = uqt.get.table(stored), uqt.get.table(fresh)
+    for name in ("uqt_label", "uqt_mapping"):
+        assert old[name].to_csv() == new[name].to_csv()
+    is_confident = new["uqt_status"] == "confident"
+    assert is_confident.sum() >= 0.75 * (old["uqt_status"] == "confident").sum()
+    assert old["uqt_resolved_label"][is_confident].to_csv() == new["uqt_resolved_label"][is_confident].to_csv()
     # The first two formats let a set leave out a class with up to twice 1 - coverage.
     is_likely = uqt.get.probabilities(stored) >= 1 - stored.uns["uqt"]["rates"]["coverage"]
     pd.testing.assert_frame_equal(uqt.get.prediction_sets(fresh), uqt.get.prediction_sets(stored) | is_likely)
@@ -112,6 +118,23 @@ def test_an_earlier_population_is_a_new_type_though_its_cells_are_only_ambiguous
     assert counts["novel"].sum() >= 30
     pd.testing.assert_frame_equal(uqt.get.composition(stored, "batch"), counts)
     pd.testing.assert_frame_equal(uqt.tl.proportions(stored, "batch"), shares)
+
+
+def test_stored_populations_of_every_kind_open(tmp_path):
+    stored = ad.read_h5ad(Path(__file__).parent / "format_3" / "every_kind.h5ad")
+    kinds = ["new type", "new state", "doublets", "low quality"]
+    assert uqt.get.populations(stored)["kind"].tolist() == kinds
+    assert uqt.get.composition(stored, "donor", split_states=True)["monocyte (state 1)"].sum() > 30
+    uqt.report(stored, tmp_path / "page.html")
+    assert [card["kind"] for card in Page(tmp_path / "page.html").populations.values()] == kinds
+    assert uqt.tl.novel_populations(stored)["kind"].tolist() == kinds
+
+
+def test_a_guarantee_for_cells_alone_is_kept_and_one_for_adapting_is_not_claimed():
+    folder = Path(__file__).parent / "format_3"
+    assert predicted(blobs(gap=4, seed=3), folder / "recalibrated_alone.uqt").uns["uqt"]["is_guarantee"]
+    with pytest.warns(uqt.exceptions.CalibrationWarning, match="earlier release.*Run uqt.tl.calibrate"):
+        assert not predicted(blobs(gap=4, seed=3), folder / "recalibrated.uqt").uns["uqt"]["is_guarantee"]
 
 
 def test_a_model_of_format_1_can_be_updated_and_calibrated():

@@ -67,6 +67,8 @@ def write_embedding_models():
     write("groups", uqt.tl.fit(noisy, **QUICK), cells())
     model = uqt.tl.fit(reference, **QUICK)
     write("recalibrated", uqt.tl.calibrate(blobs(450, gap=4, seed=2), model, "cell_type"), cells())
+    alone = uqt.tl.calibrate(blobs(450, gap=4, seed=2), model, "cell_type", adapt=False)
+    write("recalibrated_alone", alone, cells())
 
     query = blobs(180, seed=1, batches=2)
     query.obsm["X_emb"][:30, :3] = 0

@@ -22,10 +22,10 @@ def test_a_plain_run(model, methods_of):
     assert f"uqt {version('uqt')} (method robust_ensemble, model {model.fingerprint})" in text
     assert "had 600 labelled cells of 3 types" in text
     assert "adapted to each batch (the column 'batch')" in text
-    assert "error rate of 10%, with the threshold tested on held-out reference cells" in text
+    assert "error rate of 10%, by a threshold on its estimated risk" in text
     assert "Engelmann J" in text
-    assert "Angelopoulos AN" in text
-    assert not any(word in text for word in ("Doublets", "MacDonald", "Danaher", "purity", "updated", "ruled out"))
+    unused = ("Angelopoulos", "Doublets", "MacDonald", "Danaher", "purity", "updated", "ruled out")
+    assert not any(word in text for word in unused)
 
 
 def test_a_guarantee(model, methods_of):

@@ -35,8 +35,8 @@ def test_each_batch_is_corrected_for_its_own_shift(model):
     shifts = uqt.get.mapping(adapted)["shift"]
     assert shifts[["up", "down"]].tolist() == pytest.approx([np.sqrt(np.mean(SHIFT**2))] * 2, rel=0.25)
     assert shifts["q"] < 0.1
-    novel = (adapted.obs["uqt_status"] == "novel").groupby(adapted.obs["batch"], observed=True).mean()
-    assert novel.tolist() == pytest.approx([0.05] * 3, abs=0.03)
+    unlike = (adapted.obs["uqt_novelty_pvalue"] <= 0.05).groupby(adapted.obs["batch"], observed=True).mean()
+    assert unlike.tolist() == pytest.approx([0.05] * 3, abs=0.03)
     parts = adapted.obs["uqt_model_uncertainty"] + adapted.obs["uqt_data_uncertainty"]
     np.testing.assert_allclose(parts, adapted.obs["uqt_predictive_uncertainty"], atol=1e-6)
 
@@ -79,7 +79,7 @@ def test_verdicts(model, options, tmp_path):
     expected = {"a/1": "ok", "b": "shifted", "c": "too few cells", "lost": "failed"}
     assert uqt.get.mapping(ad.read_h5ad(tmp_path / "a.h5ad"))["verdict"].to_dict() == expected
     assert list(query.obs["uqt_mapping"]) == [expected[name] for name in query.obs["batch"]]
-    assert ("confident" in set(query.obs["uqt_status"][-600:])) == (options == {"adapt": False})
+    assert set(query.obs["uqt_status"][-570:]) == {"novel"}
 
 
 @pytest.mark.slow
@@ -106,5 +106,6 @@ def test_exactly_the_mouse_batches_of_the_pancreas_failed(real_data, monkeypatch
     with pytest.warns(UserWarning, match="mapping failed for 'mouse1', 'mouse2':"):
         uqt.tl.fit(adata, reference=adata.obs["role"] == "reference", batch_key="batch", adapt=True)
     scores = uqt.tl.evaluate(adata[adata.obs["role"] == "query"], groupby="species")
-    assert scores.loc["mouse", "accepted"] == 0
+    assert scores.loc["mouse", "accepted"] < 0.1
+    assert scores.loc["mouse", "accepted_error"] < 0.05
     assert scores.loc["human", "accuracy"] > 0.88

@@ -32,7 +32,7 @@ def on_dask(adata, chunks):
 
 def assert_same(result, expected):
     tables = [uqt.get.table(adata).reset_index(drop=True) for adata in (result, expected)]
-    pd.testing.assert_frame_equal(*tables, atol=1e-5)
+    pd.testing.assert_frame_equal(*tables, atol=1e-5, check_like=True)
     np.testing.assert_allclose(uqt.get.probabilities(result), uqt.get.probabilities(expected), atol=1e-5)
 
 
@@ -46,12 +46,11 @@ def test_any_chunking(model, chunks, adapt):
     joined = uqt.pp.concat([result[:400], result[400:]])
     if adapt:  # joining drops the populations
         uqt.tl.novel_populations(joined)
-        uqt.tl.novel_populations(result, use_rep="X_emb")
     assert_same(joined, result)
 
 
-@pytest.mark.parametrize(("adapt", "n_passes"), [(False, 1), (True, 2)])
-def test_obs_takes_one_pass_on_the_users_scheduler_and_adapting_another(model, adapt, n_passes):
+@pytest.mark.parametrize(("adapt", "n_passes"), [(False, 1), (True, 3)])
+def test_obs_takes_one_pass_on_the_users_scheduler_and_adapting_two_more(model, adapt, n_passes):
     read, graphs, adata = [], [], on_dask(query(), (100, 6))
     adata.obsm["X_emb"] = adata.obsm["X_emb"].map_blocks(
         lambda x: read.append(len(x)) or x, meta=np.empty((0, 6), "f4")

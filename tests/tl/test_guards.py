@@ -89,12 +89,12 @@ def test_a_batch_that_is_half_unseen_keeps_the_halves_apart(model):
     assert score(adapted, "accepted") > 0.75
 
 
-def test_a_failed_batch_has_no_confident_cell_and_leaves_the_others_alone(model):
+def test_a_failed_batch_has_no_displaced_cell_confident_and_leaves_the_others_alone(model):
     good, lost = batch(), batch(seed=2)
     lost.obsm["X_emb"][30:, 5] += 12
     both = predicted(ad.concat({"good": good, "lost": lost}, label="sample"), model, batch_key="sample")
     assert uqt.get.mapping(both)["verdict"].to_dict() == {"good": "ok", "lost": "failed"}
-    assert "confident" not in set(both.obs["uqt_status"][600:])
+    assert "confident" not in set(both.obs["uqt_status"][630:])
     by_itself = predicted(good, model)
     assert score(both[:600], "accuracy") > score(by_itself, "accuracy") - 0.005
     assert score(both[:600], "accepted") > score(by_itself, "accepted") - 0.03
@@ -137,23 +137,22 @@ def test_neighbours_reject_the_near_side_of_an_unseen_type(model):
     assert score(adapted, "unseen_accepted") < 0.8 * score(alone, "unseen_accepted")
 
 
-def test_a_harder_batch_gets_stricter_thresholds(model):
+def test_a_harder_batch_has_fewer_confident_cells_at_the_same_threshold(model):
     query = ad.concat({"usual": batch(1500), "hard": batch(3000, seed=4, gap=2.3)}, label="sample")
     uqt.tl.predict(query, model, batch_key="sample")
-    thresholds = uqt.get.mapping(query)["confidence_threshold"]
-    assert thresholds["hard"] > thresholds["usual"]
-    # The threshold spends the whole rate, so the errors scatter around it.
-    hard = query.obs[1500:].query("uqt_status == 'confident'")
+    assert set(uqt.get.mapping(query)["confidence_threshold"]) == {0.875}
+    usual, hard = (part.query("uqt_status == 'confident'") for part in (query.obs[:1500], query.obs[1500:]))
+    assert len(hard) / 3000 < len(usual) / 1500 - 0.1
     n_wrong = (hard["uqt_label"].astype(str) != hard["cell_type"].astype(str)).sum()
-    assert hard["uqt_risk"].mean() <= 0.05
     assert stats.binomtest(n_wrong, len(hard), 0.05, alternative="greater").pvalue > 0.1
 
 
 def test_a_batch_left_without_confident_cells_is_told_why(model):
     query = batch(names=("a",))
     query.obsm["X_emb"] = 0.1 * query.obsm["X_emb"] + np.float32([2, 2, 0, 0, 0, 0])
+    query.obsm["X_emb"][:, 0] = query.obsm["X_emb"][:, 1]
     strict = with_constants(model, failed_sure=0)
-    with pytest.warns(MappingWarning, match="left no cell of 'the query' confident"):
+    with pytest.warns(MappingWarning, match="No cell of 'the query' is confident"):
         uqt.tl.predict(query, strict)
     assert "confident" not in set(query.obs["uqt_status"])
 

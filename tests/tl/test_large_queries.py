@@ -1,6 +1,7 @@
 """A query's model is learnt from a bounded sample, which must not lose a rare population."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import uqt
@@ -46,6 +47,12 @@ def test_thirty_cells_of_an_unseen_type_are_a_population(case):
     assert expected.sum() >= 2 / 3 * N_RARE
 
 
+def test_a_few_cells_of_an_unseen_type_do_not_hide_behind_ordinary_neighbours(case):
+    model, query, is_rare = case
+    is_kept = ~is_rare | (is_rare.cumsum() <= 5)
+    assert "confident" not in set(predicted(query[is_kept], model).obs["uqt_status"][is_rare[is_kept]])
+
+
 def test_the_same_query_without_them_has_none(case):
     model, query, is_rare = case
     result = predicted(query[~is_rare], model)
@@ -60,7 +67,8 @@ def test_the_same_query_without_them_has_none(case):
 )
 def test_the_samples_stay_within_their_bound(sizes):
     constants, batches = Adaptation(), np.repeat(np.arange(len(sizes)), sizes)
-    samples = batch_samples(batches, constants)
+    samples = batch_samples(batches, pd.util.hash_array(np.arange(len(batches))), constants)
+    samples = {batch: sample.positions for batch, sample in samples.items()}
     assert sum(map(len, samples.values())) <= constants.max_sampled + constants.n_anchors
     assert list(samples) == list(range(len(sizes)))
     for batch, sample in samples.items():

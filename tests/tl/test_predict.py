@@ -17,7 +17,7 @@ def test_rates_hold_on_exchangeable_data():
     assert len(confident) > 0.4 * query.n_obs
     assert 1 - confident["correct"].mean() <= 0.055
     assert sets.to_numpy()[outcomes["row"], sets.columns.get_indexer(outcomes["truth"])].mean() >= 0.89
-    assert (outcomes["status"] == "novel").mean() == pytest.approx(0.1, abs=0.04)
+    assert (query.obs["uqt_novelty_pvalue"] <= 0.1).mean() == pytest.approx(0.1, abs=0.04)
     assert uqt.metrics.expected_calibration_error(outcomes["confidence"], outcomes["correct"]) < 0.02
 
 
@@ -26,7 +26,7 @@ def test_floors_keep_a_coin_flip_from_being_confident(model):
     line[:, 0] = np.linspace(0, 6, 200)
     line[:, 1] = 6 - line[:, 0]
     query = predicted(points(line), model, novelty_rate=1e-9)
-    assert query.uns["uqt"]["thresholds"]["confidence"] == 0.8
+    assert query.uns["uqt"]["thresholds"]["confidence"] == 0.875
     assert query.obs["uqt_confidence"].min() < 0.6
     assert query.obs["uqt_confidence"][query.obs["uqt_status"] == "confident"].min() >= 0.8
     assert query.obsm["uqt_set"][query.obsm["uqt_proba"] >= 0.1].all()

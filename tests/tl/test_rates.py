@@ -56,7 +56,12 @@ def test_the_novelty_rate_holds(query):
     is_unlike = query.obs["uqt_novelty"] > query.uns["uqt"]["thresholds"]["novelty"]
     is_artefact = query.obs["uqt_reason"].isin(["doublet", "low quality", "no counts"])
     assert is_unlike.mean() == pytest.approx(0.1, abs=0.035)
-    np.testing.assert_array_equal(query.obs["uqt_status"] == "novel", is_unlike & ~is_artefact)
+    is_novel, may_be_novel = query.obs["uqt_status"] == "novel", is_unlike & ~is_artefact
+    if query.uns["uqt"]["adapt"]:  # ordinary neighbours vouch for many
+        assert may_be_novel[is_novel].all()
+        assert is_novel.mean() < 0.6 * may_be_novel.mean()
+    else:
+        np.testing.assert_array_equal(is_novel, may_be_novel)
 
 
 def test_the_error_rate_holds(query):

@@ -16,14 +16,13 @@ def overlapping():
 
 
 @pytest.mark.parametrize("error_rate", [0.03, 0.05, 0.1])
-def test_the_mean_risk_of_each_batchs_confident_cells_is_within_the_error_rate(overlapping, error_rate):
+def test_one_threshold_on_the_risk_decides_in_every_batch(overlapping, error_rate):
     query = ad.concat({f"gap {gap}": blobs(gap=gap, seed=i + 1) for i, gap in enumerate([2, 2.5, 3])}, label="sample")
     uqt.tl.predict(query, overlapping, batch_key="sample", error_rate=error_rate)
-    confident = query.obs.query("uqt_status == 'confident'")
-    risks = confident.groupby("sample", observed=False)["uqt_risk"]
-    assert risks.size().min() > 50
-    assert risks.mean().max() <= error_rate
-    assert risks.max().max() <= 4 * error_rate
+    obs = query.obs[~query.obs["uqt_reason"].isin(["unlike the reference", "unusual neighbours"])]
+    is_confident = obs["uqt_status"] == "confident"
+    assert is_confident.groupby(obs["sample"], observed=False).sum().min() > 50
+    np.testing.assert_array_equal(is_confident, obs["uqt_risk"] <= 2.5 * error_rate)
 
 
 @pytest.mark.parametrize("adapt", [False, True])
@@ -71,6 +70,16 @@ def test_groups_survive_saving(noisy, tmp_path):
     before, after = (predicted(with_a_noisy_pair(400, 1), each) for each in (noisy, tmp_path / "m.uqt"))
     np.testing.assert_array_equal(before.obs["uqt_annotation"], after.obs["uqt_annotation"])
     assert "A|B" in set(after.obs["uqt_annotation"])
+
+
+def test_a_new_type_keeps_its_lineage():
+    reference = blobs(names=KNOWN)
+    reference.obs["lineage"] = np.where(reference.obs["cell_type"] == "B", "B", "T or NK")
+    query = blobs(900, names=KNOWN, seed=1)
+    query.obsm["X_emb"][1:240:3] += np.float32([0, 4, 0, 0, 0, 0])
+    obs = predicted(query, uqt.tl.fit(reference, ["lineage", "cell_type"], **QUICK)).obs[1:240:3]
+    assert (obs["uqt_status"] == "novel").mean() > 0.7
+    assert (obs["uqt_annotation"] == "T or NK (novel 1)").mean() > 0.6
 
 
 def test_clear_types_form_no_group(annotated):

@@ -169,7 +169,7 @@ def test_genes_and_the_references_umap_survive_files_and_joining(counts_model, b
         with ad.settings.override(allow_write_nullable_strings=True):
             uqt.pp.concat([query[:30], query[30:]], merge="same").write_h5ad(tmp_path / "a.h5ad")
         again = ad.read_h5ad(tmp_path / "a.h5ad")
-        assert set(again.obsm) == set(query.obsm) - {"uqt_anchor"}  # anchors belong to one run
+        assert set(again.obsm) == set(query.obsm)
         pd.testing.assert_frame_equal(
             explanation(again, None, "uqt_label", 10, "uqt", None).table, uqt.tl.explain(query, model)
         )

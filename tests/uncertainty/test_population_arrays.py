@@ -1,11 +1,9 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from scipy import stats
 from scipy.spatial import KDTree
 
-from uqt._query.populations import MAX_LEAK, Survey, excess_pvalues
+from uqt._query.populations import MAX_LEAK, excess_pvalues, leaks
 from uqt._uncertainty.neighbours import nearest
 
 
@@ -19,9 +17,7 @@ def test_the_fringe_of_a_cloud_leaks_and_a_cloud_of_its_own_does_not(dims):
     x = np.random.default_rng(0).normal(size=(2000, dims))
     groups = np.where(x[:, 0] > 2, 0, -1)
     x[:50, 1], groups[:50] = x[:50, 1] + 9, 1
-    anchors = SimpleNamespace(coordinates=x, graph=nearest(x, 15))
-    pooled = SimpleNamespace(total=np.zeros(len(x)), cluster=groups)
-    leak = Survey.of(anchors, pooled).leak
+    leak = leaks(nearest(x, 15), groups)
     fringe, cloud = leak[groups == 0].mean(), leak[groups == 1].mean()
     assert cloud < MAX_LEAK < fringe
 

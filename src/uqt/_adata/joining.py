@@ -81,8 +81,9 @@ def _shared(records: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 def _join_column(parts: Sequence[AnnData], column: str, order: Sequence[Any] | None) -> Any:
     present = [part.obs[column] for part in parts if column in part.obs.columns]
-    if pd.api.types.is_float_dtype(present[0]):
-        blanks = [np.full(part.n_obs, np.nan, np.float32) for part in parts]
+    if pd.api.types.is_numeric_dtype(present[0]):
+        missing = np.False_ if pd.api.types.is_bool_dtype(present[0]) else np.float32(np.nan)
+        blanks = [np.full(part.n_obs, missing) for part in parts]
         return np.concatenate([part.obs.get(column, blank) for part, blank in zip(parts, blanks, strict=True)])
     seen = [value for values in present for value in pd.Categorical(values).categories]
     categories = pd.Index(list(dict.fromkeys([*([] if order is None else order), *seen])))

@@ -36,7 +36,7 @@ class Adaptation(Part):
     doublet_reach: int = 3
     #: To their log odds there, a cell's standardised depth and purity are added with these weights.
     doublet_weights: list[float] = field(default_factory=lambda: [1.5, -1.0])
-    max_doublet_score: float = 4.75
+    max_doublet_score: float = 4.85
     #: A batch shows its shift if it has this effective number of types. A type counts from so many cells.
     min_types: float = 2.5
     min_type_cells: int = 10

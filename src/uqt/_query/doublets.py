@@ -17,7 +17,7 @@ from uqt._views.gene_table import Entries
 #: A normal distribution's upper quartile, in standard deviations.
 _QUARTILE = 0.6745
 #: The lowest and the highest standardised signs that count, so that neither makes a doublet alone.
-_BOUNDS = [-1, -3], [1.5, 3]
+_BOUNDS = [-1, -3.5], [1.5, 3.5]
 
 
 def doublet_signs(scorer: Scorer, cells: Cells, usual: Usual) -> np.ndarray:

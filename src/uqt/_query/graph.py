@@ -15,7 +15,7 @@ from uqt._model.risk import Inputs, RiskModel, setting_of
 from uqt._query import neighbourhoods
 from uqt._query.neighbourhoods import Anchors, Scored
 from uqt._query.pooling import Pooled, Source
-from uqt._query.populations import Survey
+from uqt._query.populations import Survey, leaks
 from uqt._uncertainty.neighbours import Index
 
 
@@ -57,9 +57,5 @@ class Graph(NamedTuple):
         column, zeros = confidence[:, None], np.zeros_like(confidence)
         inputs = Inputs(column, column, column, zeros, zeros, np.column_stack(context))
         known, *_ = risk.chances(inputs, setting_of(True, self.anchors.terms.shape[1] > 1))
-        links = self.anchors.graph.tocoo()
-        leak = np.bincount(links.row, links.data * (cluster[links.row] != cluster[links.col]))
-        coordinates = self.anchors.coordinates.astype(np.float32)
-        return Survey(
-            coordinates, context.pooled, 1 - known[:, 0], self.anchors.own_genes, cluster, leak.astype(np.float32)
-        )
+        coordinates, leak = self.anchors.coordinates.astype(np.float32), leaks(self.anchors.graph, cluster)
+        return Survey(coordinates, context.pooled, 1 - known[:, 0], self.anchors.own_genes, cluster, leak)

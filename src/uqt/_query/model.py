@@ -159,8 +159,8 @@ class QueryModel:
             has_raised_genes &= cells.n_genes >= constants.min_genes
             is_usual = has_raised_genes & ~neighbours.quality.take(anchor).is_poor(cells, constants)
             # A cell between two types looks ambient too, but its neighbours do not.
-            usual = usual._replace(is_ambient=usual.is_ambient & neighbours.are_ambient[anchor])
-            is_poor = usual.is_poor(cells, constants) & ~is_usual
+            among_ambient = usual._replace(is_ambient=usual.is_ambient & neighbours.are_ambient[anchor])
+            is_poor = among_ambient.is_poor(cells, constants) & ~is_usual
             is_droplet = is_poor & usual.is_ambient
             evidence = evidence.rejected(is_poor, "low quality")
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from uqt._model.adaptation import Adaptation
 from uqt._model.held_out import NoveltyScale
@@ -79,6 +79,12 @@ class Populations(NamedTuple):
 def as_novelty(pooled: np.ndarray, with_genes: bool, scale: NoveltyScale, constants: Adaptation) -> np.ndarray:
     """Each anchor's evidence, on the scale of one cell's novelty."""
     return scale.novelty(pooled / np.float32(sum(constants.weights_of(with_genes))))
+
+
+def leaks(graph: sparse.csr_array, cluster: np.ndarray) -> np.ndarray:
+    """The share of each anchor's neighbours that are not in its cluster."""
+    links = graph.tocoo()
+    return np.bincount(links.row, links.data * (cluster[links.row] != cluster[links.col])).astype(np.float32)
 
 
 def excess_pvalues(group: np.ndarray, sample: np.ndarray, novel: np.ndarray, rate: float) -> np.ndarray:

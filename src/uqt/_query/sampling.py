@@ -31,7 +31,10 @@ def members_by_batch(batches: np.ndarray) -> dict[int, np.ndarray]:
 
 def cell_keys(matrix: Matrix) -> np.ndarray:
     """A hash of each cell's values. One cell more or less then changes a sample by one cell at most."""
-    columns = np.arange(matrix.shape[1]) if matrix.genes is None else np.array(matrix.genes[0], object)
+    columns = np.arange(matrix.shape[1])
+    if matrix.genes is not None:
+        # By name, so that the genes' order plays no part. A model with orthologues respells or marks some names.
+        columns = np.array([name.upper().partition(" ")[0] for name in matrix.genes[0]], object)
     weights = pd.util.hash_array(columns, categorize=False)
 
     def hashed(block: Any) -> np.ndarray:

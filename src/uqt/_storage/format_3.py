@@ -56,7 +56,7 @@ def adaptation(old: Stored) -> Stored:
     return kept | {
         "doublet_reach": 3,
         "doublet_weights": [1.5, -1.0],
-        "max_doublet_score": 4.75,
+        "max_doublet_score": 4.85,
         "min_raised": 0.55,
         "min_genes": 20,
         "max_beyond_neighbours": 1.5,
