@@ -25,7 +25,7 @@ from uqt._adata.columns import read_batches
 from uqt._adata.features import read_query
 from uqt._model.risk import Context, setting_of
 from uqt._model.thresholds import Limits
-from uqt._query.annotate import adapted
+from uqt._query.parts import adapted
 from uqt._query.run import Options, Run
 from uqt._schema import NO_REASON
 

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import uqt
 from uqt._adata.columns import read_batches
 from uqt._adata.features import read_query
-from uqt._query.annotate import adapted
+from uqt._query.parts import adapted
 from uqt._query.run import Options, Run
 
 SCORED_ROWS = 40_000

@@ -178,12 +178,11 @@ def test_suggest_then_update_or_calibrate(capsys):
     assert uqt.tl.evaluate(predicted(query, "new.uqt"))["accuracy_with_unseen"].item() > 0.97
     filled_in("fair.csv", "-n 200 --purpose calibrate")
     run("calibrate query.h5ad -m new.uqt --labels-file fair.csv --adapt -o sure.uqt")
-    learnt, fair = (pd.read_csv(name, sep=";", index_col=0).index for name in ("learn.csv", "fair.csv"))
-    assert uqt.load("sure.uqt").origin["n_calibration_rows"] == len(fair.difference(learnt)) < 200
+    assert uqt.load("sure.uqt").origin["n_calibration_rows"] == 200
     assert "suggested for learning" not in capsys.readouterr().err
     with pytest.raises(SystemExit, match="1"):
         run("calibrate query.h5ad -m new.uqt --labels-file learn.csv -o unsure.uqt")
-    assert "trained on 90 of the labelled cells" in capsys.readouterr().err
+    assert "names of the cells that it was updated on" in capsys.readouterr().err
     run(f"calibrate query.h5ad -m model.uqt --labels-file {filled_in('picked.csv', '-n 300')} -o unsure.uqt")
     assert "guarantee may not hold" in capsys.readouterr().err
     with pytest.raises(SystemExit):

@@ -57,14 +57,28 @@ def seeded(rng: np.random.Generator, device: torch.device) -> Iterator[None]:
 
 @contextmanager
 def own_precision(device: torch.device) -> Iterator[None]:
-    """Compute in float32, whatever default type and autocast the caller has set, and put those back afterwards."""
+    """Compute in float32, whatever type, autocast and TF32 the caller has set, and put those back afterwards."""
     theirs = torch.get_default_dtype()
     with ExitStack() as restore:
         restore.enter_context(torch.autocast(device.type, enabled=False))
         if theirs != torch.float32:
             restore.callback(torch.set_default_dtype, theirs)
             torch.set_default_dtype(torch.float32)
+        _without_tf32(restore)
         yield
+
+
+def _without_tf32(restore: ExitStack) -> None:
+    try:
+        theirs = torch.get_float32_matmul_precision()
+    except RuntimeError:  # it was set for each backend, as torch allows since 2.9
+        for backend in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):  # type: ignore[attr-defined]
+            restore.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            backend.fp32_precision = "ieee"
+        return
+    if theirs != "highest":
+        restore.callback(torch.set_float32_matmul_precision, theirs)
+        torch.set_float32_matmul_precision("highest")
 
 
 def squared_distances(x: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:

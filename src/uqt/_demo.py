@@ -36,7 +36,7 @@ def run_demo(folder: Path) -> None:
         f"{HIDDEN_SHARE:.0%} of the others,\nand training on the remaining {(~hidden).sum()}...\n",
         flush=True,
     )
-    tl.fit(adata, GIVEN_KEY, use_rep="X_pca", error_rate=ERROR_RATE, orthologues=False)
+    tl.fit(adata, GIVEN_KEY, use_rep="X_pca", error_rate=ERROR_RATE)
     query = adata[hidden]
     print(_account(get.outcomes(query, TRUTH_KEY).assign(name=get.result(query, "resolved_label"))))
 

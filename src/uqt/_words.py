@@ -30,6 +30,12 @@ def in_population(name: str | None, population: str, kind: str) -> str:
     return suffix if name is None else f"{name} ({suffix})"
 
 
+def is_in_population(name: str) -> bool:
+    """Whether it is a name followed by the number of a state or a new type."""
+    match = _IN_POPULATION.fullmatch(name)
+    return match is not None and re.fullmatch(r"( \d+)?", match[3] or "") is not None
+
+
 def name_before(annotation: object, word: str, labels: Collection[str]) -> str | None:
     """The label that an annotation is a `"state"` of, or the lineage that it is `"novel"` in, if it is."""
     match = _IN_POPULATION.fullmatch(str(annotation))

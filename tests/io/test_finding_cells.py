@@ -119,7 +119,7 @@ def test_the_log_names_a_raw_matrix_that_is_passed_over(caplog):
     assert "Reading a_filtered.h5, and not a_raw.h5, which is unfiltered." in caplog.messages
 
 
-def write_matrix_market(prefix, genes, *, table="features", compression=".gz"):
+def write_matrix_market(prefix, genes, *, table="features", compression=".gz", barcodes="AA-1\nCC-1\n"):
     opener = gzip.open if compression else open
     counts = np.arange(1, 2 * len(genes) + 1).reshape(len(genes), 2)
     with opener(f"{prefix}matrix.mtx{compression}", "wb") as file:
@@ -128,17 +128,19 @@ def write_matrix_market(prefix, genes, *, table="features", compression=".gz"):
     with opener(f"{prefix}{table}.tsv{compression}", "wt") as file:
         file.writelines(f"id_{gene}\t{gene}{kind}\n" for gene in genes)
     with opener(f"{prefix}barcodes.tsv{compression}", "wt") as file:
-        file.write("AA-1\nCC-1\n")
+        file.write(barcodes)
 
 
 def test_samples_of_other_forms_and_genes_keep_their_cells():
     write_matrix_market("a_", ["CD3E", "CD19", "LYZ"])
-    write_matrix_market("b_", ["LYZ", "CD3E"], table="genes")
-    write_matrix_market("c_", ["CD3E", "LYZ"], compression="")
+    write_matrix_market("b_", ["LYZ", "CD3E"], table="genes", barcodes="GG-1\nTT-1\n")
+    write_matrix_market("c_", ["CD3E", "LYZ"], compression="", barcodes="AC-1\nGT-1\n")
     with pytest.warns(InputWarning, match="differ in their genes"):
         adata = read_cells(".")
     assert list(adata.obs["sample"]) == list("aabbcc")
     assert list(adata.to_df()["LYZ"]) == [5, 6, 1, 2, 3, 4]
+    has_cd19 = adata.varm["measured"][adata.var_names.get_loc("CD19")][adata.obs["gene_set"]]
+    assert list(has_cd19) == [True] * 2 + [False] * 4
 
 
 @pytest.mark.parametrize(

@@ -117,3 +117,26 @@ def test_no_file_is_replaced_unless_all_are(query):
     with pytest.raises(IsADirectoryError):
         write_labels(query, "labels.csv", "loupe")
     assert Path("labels_a.csv").read_text() == "earlier"
+
+
+def numbered(n):
+    return ad.AnnData(obs=pd.DataFrame(index=list(map(str, range(n)))))
+
+
+def test_row_numbers_are_not_taken_for_cells_that_are_numbered(caplog):
+    assert labels(numbered(3), ",cell,cell_type", "0,2,T", "1,1,NK", "2,0,B") == ["B", "NK", "T"]
+    assert "by its column 'cell'" in caplog.text
+
+
+def test_two_columns_that_could_name_the_cells_are_refused_until_one_is_named():
+    with pytest.raises(ValueError, match=r"'rank', 'number' could each hold the ids.*--cell-key"):
+        labels(numbered(3), "rank,number,label", "0,2,T", "1,1,NK", "2,0,B")
+    adata = numbered(3)
+    add_labels(adata, Path("labels.csv"), None, "utf-8", strict=True, cell_key="number")
+    assert list(adata.obs["label"]) == ["B", "NK", "T"]
+
+
+def test_two_columns_that_could_hold_the_labels_are_refused_until_one_is_named():
+    with pytest.raises(ValueError, match=r"could be 'cluster', 'cell_type'. Name them with --labels"):
+        labels(run_of("a"), "barcode,depth,cluster,cell_type", f"{X}-1,10,c1,B", f"{Y}-1,20,c2,T")
+    assert labels(run_of("a"), columns=["cell_type"]) == ["B", "T"]

@@ -236,6 +236,6 @@ def test_memory_is_linear_in_the_entries():
 
     table = pd.DataFrame(np.eye(1000, dtype=int), barcodes(1000)).add_prefix("Gene")
     for i in range(16):
-        write_h5(f"{i}.h5", table)
+        write_h5(f"{i}.h5", table.set_axis(barcodes(1000, seed=i)))
     read_cells("0.h5")  # imports take memory too
     assert peak(16) < min(5 * peak(4), 16 * table.size)  # a quarter of the dense matrix

@@ -14,6 +14,7 @@ from synthetic import blobs, predicted, snapshot
 from uqt.datasets import _ontology
 from uqt.exceptions import InputWarning
 
+REAL_SHA256 = _ontology.SHA256
 COLUMN = "cell_type_ontology_term_id"
 TERMS = dict(zip(TYPES, [B, NK, T], strict=True))
 
@@ -59,6 +60,13 @@ def test_nothing_is_guessed(caplog):
     assert uqt.pp.add_ontology_ids(adata, "cell_type") == sorted(labels)
     assert set(adata.obs[COLUMN]) == {"unknown"}
     assert "naive B cell" in caplog.text
+
+
+def test_a_synonym_that_could_be_short_for_another_cell_is_no_match(real_data, monkeypatch):
+    monkeypatch.setenv("UQT_DATA_DIR", str(real_data / "downloads"))
+    monkeypatch.setattr(_ontology, "SHA256", REAL_SHA256)
+    adata = labelled("alpha cell", "Crypt cells", "NK cell", "cardiomyocyte", "pancreatic alpha cell", "T helper cell")
+    assert uqt.pp.add_ontology_ids(adata, "cell_type") == ["Crypt cells", "alpha cell"]
 
 
 @pytest.mark.parametrize("dtype", [object, "string", "category"])

@@ -88,15 +88,14 @@ def test_a_model_without_them_warns_of_the_other_species(plain_models):
     assert any("orthologues=True" in str(each.message) for each in caught)
 
 
-def test_fit_downloads_only_if_asked_and_then_keeps_them_by_default(github):
+def test_fit_downloads_only_if_asked_and_the_cache_changes_no_model(github):
     def keeps(**options):
         return "orthologues" in uqt.tl.fit(cells_of("mouse", 60), method="wknn", calibration=None, **options).origin
 
     assert not keeps()
     assert not github.requests
     assert keeps(orthologues=True)
-    assert keeps()
-    assert not keeps(orthologues=False)
+    assert not keeps()
     assert len(github.requests) == 1
 
 

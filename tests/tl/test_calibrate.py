@@ -1,12 +1,9 @@
-from dataclasses import replace
-
 import anndata as ad
 import numpy as np
 import pytest
 
 import uqt
-from synthetic import NAMES, QUICK, blobs, cells, predicted, snapshot
-from uqt._adata.marks import without_marks
+from synthetic import NAMES, QUICK, blobs, predicted, snapshot
 
 
 def hard(n, seed):
@@ -66,42 +63,13 @@ def test_the_reference_in_a_joint_object_is_left_out(adapt, caplog):
     assert "600 labelled cells are left out" in caplog.text
 
 
-@pytest.mark.parametrize("n", [600, 60])
-def test_the_reference_is_refused_under_other_names(model, n, tmp_path):
-    reference = blobs()[np.random.default_rng(0).permutation(600)[:n]].copy()
-    reference.obs_names = [f"renamed{i}" for i in range(n)]
+def test_the_whole_reference_is_refused_when_it_is_read_anew(model, tmp_path):
     model.save(tmp_path / "m.uqt")
-    with pytest.raises(ValueError, match=f"trained on {n} of the labelled cells"):
-        uqt.tl.calibrate(reference, tmp_path / "m.uqt", "cell_type")
-
-
-def test_the_reference_is_refused_after_normalising_and_reordering_its_genes(counts_model):
-    reference = cells()[:200, ::-1].copy()
-    counts = reference.X.toarray()
-    reference.X = np.log1p(1e4 * counts / counts.sum(1, keepdims=True))
-    with pytest.raises(ValueError, match="trained on 200 of the labelled cells"):
-        uqt.tl.calibrate(reference, counts_model, "cell_type")
-    assert uqt.tl.calibrate(cells(seed=1), counts_model, "cell_type").origin["n_calibration_rows"] == 600
-
-
-def test_recognised_cells_are_left_out(model):
-    assert (
-        uqt.tl.calibrate(ad.concat([blobs(), blobs(300, seed=1)]), model, "cell_type").origin["n_calibration_rows"]
-        == 300
-    )
-
-
-def test_a_part_of_a_reference_that_is_only_sampled_is_refused():
-    model = uqt.tl.fit(blobs(3000), **QUICK)
-    with pytest.raises(ValueError, match="recognises 100 of them by their values"):
-        uqt.tl.calibrate(blobs(3000)[:300], model, "cell_type")
-
-
-def test_a_model_without_marks_knows_its_reference_by_its_size(model):
-    older = replace(model, origin=without_marks(model.origin))
-    with pytest.raises(ValueError, match="600 of them, exactly as in its reference"):
-        uqt.tl.calibrate(blobs(), older, "cell_type")
-    assert uqt.tl.calibrate(blobs(450, seed=1), older, "cell_type").origin["n_calibration_rows"] == 450
+    with pytest.raises(ValueError, match="they are its reference"):
+        uqt.tl.calibrate(blobs(), tmp_path / "m.uqt", "cell_type")
+    others = blobs(seed=1)
+    others.obs_names = blobs().obs_names
+    assert uqt.tl.calibrate(others, model, "cell_type").origin["n_calibration_rows"] == 600
 
 
 def test_an_unseen_type_that_hides_in_a_known_one_is_named_as_the_cause(model):

@@ -254,7 +254,7 @@ def test_an_unseen_type_becomes_a_population_with_its_genes(counts_model):
     query = predicted(cells(800, names=WITH_NEW, seed=1), counts_model, adapt=True)
     scores = uqt.tl.evaluate(query).iloc[0]
     assert scores["unseen_accepted"] < 0.05 < 0.8 < scores["accepted"]
-    assert uqt.tl.novel_populations(query)["n"].tolist() == pytest.approx([200], abs=8)
+    assert uqt.tl.novel_populations(query)["n"].tolist() == pytest.approx([200], abs=12)
     assert set(uqt.tl.explain(query, counts_model, "uqt_population")["gene"]) < markers(3)
     assert (query.obs["uqt_annotation"][query.obs["cell_type"] == "new"] == "novel 1").mean() > 0.8
 

@@ -152,7 +152,7 @@ def test_a_batch_left_without_confident_cells_is_told_why(model):
     query.obsm["X_emb"] = 0.1 * query.obsm["X_emb"] + np.float32([2, 2, 0, 0, 0, 0])
     query.obsm["X_emb"][:, 0] = query.obsm["X_emb"][:, 1]
     strict = with_constants(model, failed_sure=0)
-    with pytest.warns(MappingWarning, match="No cell of 'the query' is confident"):
+    with pytest.warns(MappingWarning, match="Few cells of 'the query' have a name.*spots or other mixtures"):
         uqt.tl.predict(query, strict)
     assert "confident" not in set(query.obs["uqt_status"])
 

@@ -78,7 +78,7 @@ def test_cells_of_an_update_neither_calibrate_nor_score_its_model(query, model, 
             uqt.tl.calibrate(adata, new, "given")
     with pytest.warns(CalibrationWarning, match="updated on 200 of the 200"):
         uqt.tl.proportions(query, "batch", labels_key="given")
-    with pytest.raises(ValueError, match="trained on 200 of the labelled cells"):
+    with pytest.raises(ValueError, match="names of the cells that it was updated on"):
         uqt.tl.calibrate(unnoted, new, "given")
 
     others = uqt.tl.suggest(query, 300, purpose="calibrate")

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from uqt._adata.batches import PATIENT_KEYS
 from uqt._adata.columns import MISSING_GROUP, check_anndata, first_present, read_groups
 from uqt._adata.matrices import find_features, layer_names
 from uqt._messages import listing, logger
@@ -22,7 +23,6 @@ from uqt._views.scales import are_single_cells, is_scaled
 if TYPE_CHECKING:
     from uqt._biopsy.background import Background
 
-USUAL_PATIENT_KEYS = ("patient", "patient_id", "case_id", "donor", "donor_id")
 _TCGA_PATIENT = re.compile(r"TCGA.(\w\w).(\w{4})")
 
 
@@ -101,7 +101,7 @@ def _refuse_shared_samples(tumours: Matrix, normals: Matrix, trains: np.ndarray)
 def _patients(reference: AnnData, normals: AnnData, batch_key: str | None) -> list[pd.Index]:
     """Each sample's patient in both objects; failing that its batch, or nothing."""
     shared = [column for column in reference.obs.columns if column in normals.obs.columns]
-    key = first_present(USUAL_PATIENT_KEYS, shared)
+    key = first_present(PATIENT_KEYS, shared)
     barcodes = [
         pd.Index([found and found.groups() for found in map(_TCGA_PATIENT.match, adata.obs_names)], tupleize_cols=False)
         for adata in (reference, normals)

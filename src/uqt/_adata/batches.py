@@ -8,11 +8,11 @@ from anndata import AnnData
 from uqt._adata.columns import first_present, read_groups
 from uqt._messages import logger
 
+#: The titles that mean a sample, a patient and a study, in obs and in any table.
+SAMPLE_KEYS = ("sample", "sample_id", "sample_name", "orig.ident", "library_id")
+PATIENT_KEYS = ("patient", "patient_id", "case_id", "donor", "donor_id")
 STUDY_KEYS = ("study", "dataset", "dataset_id")
-USUAL_BATCH_KEYS = (
-    *("batch", "sample", "sample_id", "orig.ident", "library_id", "donor", "donor_id", "patient"),
-    *STUDY_KEYS,
-)
+USUAL_BATCH_KEYS = ("batch", *SAMPLE_KEYS, *PATIENT_KEYS, *STUDY_KEYS)
 #: Smaller batches are not judged well alone, and would hide a failure that shows in all of them together.
 _MIN_BATCH_SIZE = {"cell": 50, "sample": 10}
 

@@ -20,20 +20,24 @@ from uqt._adata.gene_sources import (
     point_to_raw,
 )
 from uqt._adata.matrices import find_features, layer_names
-from uqt._adata.provenance import is_bulk, mapped_key, mapped_keys
+from uqt._adata.provenance import has_spots, is_bulk, mapped_key, mapped_keys
 from uqt._adata.species import for_species
-from uqt._messages import listing, logger
+from uqt._messages import listing, logger, warn
 from uqt._model.profiles import Profiles
 from uqt._views import FEATURES, scales
 from uqt._views.matrix import Matrix
 from uqt._views.unmeasured import without_unmeasured
+from uqt.exceptions import InputWarning
 
 if TYPE_CHECKING:
     from uqt import Annotator
 
+#: In a model's origin: nothing but its values said that the reference was of tissue.
+TISSUE_BY_DEFAULT = "tissue_by_default"
+
 
 def find_reference_features(
-    adata: AnnData, use_rep: str | None, layer: str | None, asked: str | None
+    adata: AnnData, use_rep: str | None, layer: str | None, asked: str | None, labels_key: str = ""
 ) -> tuple[Matrix, str]:
     """Resolve a reference's matrix, and decide which kind of features its columns are."""
     if asked is not None and asked not in FEATURES:
@@ -51,10 +55,26 @@ def find_reference_features(
         )
     if matrix.genes is None or asked is not None:
         return matrix, asked or "embedding"
-    # read_bulk takes any table for tissue, and most are.
-    kind = "counts" if scales.are_single_cells(matrix.gene_examples(), beyond_doubt=is_bulk(adata)) else "expression"
+    kind = _cells_or_tissue(adata, matrix, labels_key)
     logger.info("Treating %s as features=%r: %s.", matrix.place, kind, FEATURES[kind].description)
     return matrix, kind
+
+
+def _cells_or_tissue(adata: AnnData, matrix: Matrix, labels_key: str) -> str:
+    """What the object declares comes first. read_bulk takes any table for tissue, and most are."""
+    examples = matrix.gene_examples()
+    if is_bulk(adata):
+        return "counts" if scales.are_single_cells(examples, beyond_doubt=True) else "expression"
+    is_of_a_pipeline = "feature_types" in adata.var.columns and examples.min() >= 0
+    if is_of_a_pipeline or scales.are_single_cells(examples):
+        return "counts"
+    if "cell" in str(labels_key).lower() and examples.min() >= 0:
+        raise ValueError(
+            f"The rows of {matrix.place} show most of their genes, as tissue does, but {labels_key!r} speaks of cells. "
+            "Pass features='counts' for single cells, metacells or a dense panel, features='profiles' for sorted bulk "
+            "samples that are to label cells, or features='expression' for tissue samples."
+        )
+    return "expression"
 
 
 def find_query_features(adata: AnnData, use_rep: str | None, layer: str | None, origin: Mapping[str, Any]) -> Matrix:
@@ -83,6 +103,13 @@ def read_query(adata: AnnData, model: "Annotator", use_rep: str | None, layer: s
     matrix = find_query_features(adata, use_rep, layer, model.origin)
     if matrix.genes is None and model.origin["features"] != "embedding":
         raise ValueError("The model was fitted on genes by name, and these features have none. Pass use_rep='X'.")
+    if TISSUE_BY_DEFAULT in model.origin and scales.are_single_cells(matrix.gene_examples(), beyond_doubt=True):
+        raise ValueError(
+            "The query is of single cells, and the model's reference was taken for tissue samples. If that is of "
+            "metacells, fit again with features='counts'; if of sorted samples, with features='profiles'."
+        )
+    if has_spots(adata):
+        warn(InputWarning, "Visium's spots hold several cells, and a mixture has no one type. Use deconvolution.")
     if use_rep is None:
         check_shared_pca(adata, matrix, model)
     point_to_raw(adata, matrix, model)
@@ -104,6 +131,8 @@ def with_measured_genes(adata: AnnData, matrix: Matrix, kind: str, y: np.ndarray
     view = matrix if kind == "counts" else matrix.gene_view
     if view is None or kind == "expression":
         return matrix
+    if (sets := view.gene_sets) is not None:
+        view = view.without(~sets.measured[np.unique(sets.of_cell[y >= 0])].all(0))
     # A gap shows best in the largest group that shares it.
     key = batch_key or first_present([*STUDY_KEYS, *USUAL_BATCH_KEYS], adata.obs.columns)
     batches = np.zeros(adata.n_obs, int) if key is None else read_groups(adata, key, "batch_key").codes

@@ -1,13 +1,23 @@
 """Reading the names of an object's genes."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from uqt._adata.columns import in_memory
-from uqt._views.gene_names import are_entrez_ids, are_numbers, counts_up, may_be_row_numbers, without_splicing_states
+from uqt._views.gene_names import (
+    ENSEMBL_GENE,
+    are_entrez_ids,
+    are_numbers,
+    are_symbols,
+    counts_up,
+    may_be_row_numbers,
+    share,
+    without_splicing_states,
+)
 
 _NAME_COLUMN = re.compile(
     r"symbol|ensembl|ensgene|entrez|ncbi.?(gene|id)|hugo|hgnc|accession|^_?index$"
@@ -40,10 +50,28 @@ def _namings(var: Any, numbers_are_names: bool) -> list[list[str]]:
     if numbers_are_names or not counts_up(index):
         titled.insert(0, (str(var.index.name), index))
     namings = [names for _, names in titled if any(names)]
+    for is_of_kind in (_are_symbols, _are_ensembl_ids):
+        if not any(map(is_of_kind, namings)):
+            namings += _only_column(var, is_of_kind)
     entrez = [names for title, names in titled if are_entrez_ids(title, names)]
     trusted = [names for names in namings if not are_numbers(names) or names in entrez]
     # Small numbers in the first place would be taken for an older model's row numbers.
     return sorted(trusted, key=may_be_row_numbers) or namings
+
+
+def _only_column(var: Any, is_of_kind: Callable[[list[str]], bool]) -> list[list[str]]:
+    """The names in the one column that holds them under an unusual title. Of several, some would be other genes'."""
+    texts = in_memory(var).select_dtypes(exclude=["number", "bool"])
+    found = [title for title in texts if is_of_kind(texts_of(texts, title))]
+    return [texts_of(texts, found[0])] if len(found) == 1 else []
+
+
+def _are_symbols(names: list[str]) -> bool:
+    return are_symbols(names) and not _are_ensembl_ids(names)
+
+
+def _are_ensembl_ids(names: list[str]) -> bool:
+    return share(ENSEMBL_GENE, names) > 0.5
 
 
 def _marked_as_no_genes(name: str, column: pd.Series) -> np.ndarray | None:

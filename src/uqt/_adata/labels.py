@@ -16,6 +16,7 @@ from uqt._adata.provenance import cells_digest, chosen_for_learning, learnt_in_u
 from uqt._adata.record import find_record
 from uqt._adata.slots import result_keys
 from uqt._messages import listing, logger, warn
+from uqt._words import is_in_population, is_own_word
 from uqt.exceptions import CalibrationWarning, InputWarning
 
 USUAL_LABEL_KEYS = (
@@ -118,6 +119,29 @@ def renamed(labels: pd.Categorical, label_map: Mapping[Any, Any] | None, keep_ot
         )
     names = [words.get(label_text(name), str(name) if keep_others else None) for name in labels.categories]
     return _categorical(labels.codes, names).remove_unused_categories()
+
+
+def without_undecided(labels: pd.Categorical, types: Collection[str] = ()) -> pd.Categorical:
+    """Drop what uqt itself calls cells that it cannot name, unless a model has such `types`."""
+    known = {*types, *map(str, labels.categories)}
+
+    def is_word(name: str) -> bool:
+        return is_own_word(label_text(name)) or is_in_population(name)
+
+    def is_group(name: str) -> bool:
+        is_pair = any(name[:i] in known and name[i + 1 :] in known for i, sign in enumerate(name) if sign == "|")
+        return is_pair or ("|" in name and known.issuperset(name.split("|")))
+
+    # A type may be named `A|B` too, so that takes a model that lacks it, or other signs of an annotation.
+    has_groups = bool(types) or any(map(is_word, known))
+    others = [name for name in labels.categories if str(name) not in types]
+    if undecided := [name for name in others if is_word(str(name)) or (has_groups and is_group(str(name)))]:
+        warn(
+            InputWarning,
+            f"{listing(undecided)} are uqt's words for cells that it cannot name, so those cells are left out. To "
+            "teach one as a type, give it another name (in uqt.tl.update, with label_map).",
+        )
+    return labels.remove_categories(undecided)
 
 
 def check_trainable(labels: pd.Categorical, key: str, unlabeled: Unlabeled) -> None:

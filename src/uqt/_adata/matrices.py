@@ -1,5 +1,6 @@
 """Taking a named matrix from an AnnData."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 
 from uqt._adata.columns import check_anndata, first_present, in_memory
 from uqt._adata.gene_names import read_gene_names
-from uqt._adata.provenance import is_bulk
+from uqt._adata.provenance import gene_sets, is_bulk
 from uqt._adata.splicing import with_all_molecules
 from uqt._messages import listing, logger
 from uqt._views.matrix import Matrix, place_name
@@ -83,6 +84,7 @@ def _checked(adata: AnnData, values: Any, use_rep: str, layer: str | None = None
         )
     var = adata.var if use_rep == "X" else adata.raw.var
     matrix = Matrix(values, use_rep, layer, adata.obs_names, read_gene_names(var, numbers_are_names=is_bulk(adata)))
+    matrix = replace(matrix, gene_sets=gene_sets(adata) if use_rep == "X" else None)
     filtered = filtered_genes(var)
     # The mark is of X. A layer or raw may have kept the counts.
     if matrix.genes is not None and filtered.any() and abs(matrix.examples(np.flatnonzero(filtered))).sum() == 0:

@@ -14,7 +14,8 @@ from uqt._adata.trees import read_levels
 from uqt._messages import listing, logger
 from uqt._uncertainty.geometry import group_means
 from uqt._views.gene_names import are_named
-from uqt._views.simulation import Simulation, are_logs, without_logs
+from uqt._views.logs import MAX_LOG
+from uqt._views.simulation import Simulation, without_logs
 
 #: The column of a simulated reference that has its batches.
 LABORATORY = "simulated laboratory"
@@ -23,6 +24,7 @@ PANEL_EVIDENCE = 0.03
 #: Simulated cells already differ as laboratories do, so the usual tolerance would let another tissue pass.
 MAX_EXCESS = 1.33
 MAX_ROWS, MAX_TYPES, MIN_GENES = 5000, 500, 20
+_MIN_LOG = 2  # smaller values are shares
 
 
 def with_labels(profiles: AnnData, labels_key: str | Sequence[str] | None) -> tuple[AnnData, str | Sequence[str]]:
@@ -77,7 +79,7 @@ def _shares(profiles: AnnData, rows: np.ndarray, use_rep: str | None, layer: str
         raise ValueError("The profiles have negative values, as z-scores and fold changes do. Pass mean expression.")
     if (is_empty := ~values.any(1)).any():
         raise ValueError(f"The profiles {listing(profiles.obs_names[rows[is_empty]])} are all zeros. Remove them.")
-    if are_logs(values):
+    if _MIN_LOG <= values.max() <= MAX_LOG:  # linear values that are so small come out nearly as they were
         logger.info("The profiles are no larger than %.3g, so they are taken for logarithms.", values.max())
         values = without_logs(values)
     return values / values.sum(1, keepdims=True), is_gene

@@ -8,8 +8,10 @@ import numpy as np
 from anndata import AnnData
 
 from uqt._adata.record import Record
+from uqt._views.matrix import GeneSets, Matrix
 
 _BULK, _MAPPED, _SUGGESTED, _LEARNT = "uqt_bulk", "uqt_map_query", "uqt_suggest", "uqt_update_cells"
+_SPOTS = "uqt_spots"
 
 
 def mark_as_bulk(adata: AnnData, **source: str | int | bool) -> None:
@@ -20,6 +22,30 @@ def mark_as_bulk(adata: AnnData, **source: str | int | bool) -> None:
 def is_bulk(adata: AnnData) -> bool:
     """Whether `X` is known to be bulk expression."""
     return _note(adata, _BULK) is not None
+
+
+def mark_as_spots(adata: AnnData) -> None:
+    """Note that rows are spots of several cells."""
+    adata.uns[_SPOTS] = {"platform": "Visium"}
+
+
+def has_spots(adata: AnnData) -> bool:
+    """Whether that is known."""
+    return _note(adata, _SPOTS) is not None
+
+
+def mark_gene_sets(adata: AnnData, measured: np.ndarray, sizes: Sequence[int]) -> None:
+    """Note which genes each run of so many cells has. Kept in obs and varm, that outlasts subsetting."""
+    sets, of_run = np.unique(measured, axis=0, return_inverse=True)
+    adata.varm["measured"] = sets.T
+    adata.obs["gene_set"] = np.repeat(of_run.ravel(), sizes)
+
+
+def gene_sets(adata: AnnData) -> GeneSets | None:
+    """Those, if they were noted."""
+    if "measured" not in adata.varm or "gene_set" not in adata.obs.columns:
+        return None
+    return GeneSets(np.asarray(adata.varm["measured"], bool).T, np.asarray(adata.obs["gene_set"], int))
 
 
 def mark_as_mapped(adata: AnnData, use_rep: str, **details: object) -> None:
@@ -53,6 +79,11 @@ def chosen_for_learning(adata: AnnData) -> list[str]:
 def cells_digest(names: Iterable[str]) -> str:
     """One word for a whole set of cells. Unlike their names, it may go into a model's file."""
     return hashlib.sha256("\n".join(sorted(names)).encode()).hexdigest()[:12]
+
+
+def reference_digest(matrix: Matrix, labelled: np.ndarray) -> str:
+    """One word for an object's labelled cells together. It tells nothing of any one, and others may share the names."""
+    return cells_digest([*matrix.cell_names[labelled], f"{matrix.examples().sum():.4g}"])
 
 
 def update_digests(origin: Mapping[str, Any]) -> list[str]:

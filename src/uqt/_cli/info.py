@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from uqt._adata.marks import without_marks
 from uqt._cli.models import find_model
 from uqt._messages import listing
 from uqt._model.annotator import Annotator
@@ -17,7 +16,7 @@ _SHOWN_THRESHOLDS = (0.99, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0)
 def info(model: Path) -> None:
     """Print what a model was fitted on, its classes and its operating points."""
     annotator = find_model(model, runnable=False)
-    settings = {"method": annotator.method, "fingerprint": annotator.fingerprint, **without_marks(annotator.origin)}
+    settings = {"method": annotator.method, "fingerprint": annotator.fingerprint, **annotator.origin}
     settings |= asdict(annotator.rates) | {"temperature": f"{annotator.temperature:.3g}"}
     print(pd.Series(settings).to_string())
     print("", *_needs(annotator), sep="\n")

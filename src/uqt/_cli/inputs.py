@@ -17,7 +17,7 @@ from uqt.io._cells.finding import find_samples, is_empty_or_lacks_its_matrix, wh
 from uqt.io._read_labels import add_labels
 
 ANNDATA_SUFFIXES = (".h5ad", ".zarr")
-_OWN_OPTIONS = ("sources", "gene_names", "scvi_model", "labels_file")
+_OWN_OPTIONS = ("sources", "gene_names", "scvi_model", "labels_file", "cell_key")
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Input:
     gene_names: str | None = None
     scvi_model: Path | None = None
     labels_file: Path | None = None
+    cell_key: str | None = None
     is_query: bool = True
 
     @classmethod
@@ -58,7 +59,8 @@ class Input:
                 options.setdefault("use_rep", "X_uqt_mapped")
             if self.labels_file is not None:
                 columns, encoding = options.get("labels_key"), self.bulk.get("encoding", "utf-8")
-                options["labels_key"] = add_labels(adata, self.labels_file, columns, encoding, self.is_query)
+                columns = add_labels(adata, self.labels_file, columns, encoding, self.is_query, self.cell_key)
+                options["labels_key"] = columns
             yield adata
 
     def _read(self, options: dict[str, Any], backed: bool) -> ad.AnnData:
@@ -73,7 +75,7 @@ class Input:
             raise ValueError(f"{self.sources[0]} is not a bulk table, so leave out {', '.join(flags)}.")
         if not counts:
             return _read_anndata(self.sources[0], backed)
-        adata = read_samples(counts)
+        adata = read_samples(counts, self.sources)
         if adata.obs["sample"].nunique() > 1:
             options.setdefault("batch_key", "sample")
         return adata

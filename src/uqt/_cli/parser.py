@@ -59,6 +59,7 @@ def _add_fit(command: ArgumentParser) -> None:
         help="the column of labels (default: a usual name, such as cell_type); repeat it, coarse to fine, for a tree",
     )
     add("--labels-file", type=_path, metavar="FILE", help="a table of cells and labels, as Loupe or Seurat exports it")
+    add("--cell-key", metavar="COLUMN", help="the column of that table that names the cells")
     add("--reference", metavar="COLUMN", help="a boolean column that marks the cells that may train")
     _add_batches(command, "batches, donors or studies, which are held out whole for calibration")
     add("--method", metavar="NAME", help="such as wknn, dkl or mimo (default: robust_ensemble)")
@@ -71,7 +72,7 @@ def _add_fit(command: ArgumentParser) -> None:
     add(
         "--orthologues",
         action=BooleanOptionalAction,
-        help="let the model label mouse as well as human cells, after one download (default: if that is in the cache)",
+        help="let the model label mouse as well as human cells, after one download",
     )
     add("--n-top-genes", type=int, metavar="N", help="the most genes that the classifier uses")
     add("--per-label", action="store_true", help="keep the error rate and the coverage for each label")
@@ -125,6 +126,7 @@ def _add_update(command: ArgumentParser, adapts: bool = False) -> None:
     add = command.add_argument
     _add_query(command, "the .uqt file to write", adapts=adapts)
     add("--labels-file", type=_path, metavar="FILE", help="the table from `uqt suggest`, filled in")
+    add("--cell-key", metavar="COLUMN", help="the column of that table that names the cells")
     add(
         "--labels",
         dest="labels_key",

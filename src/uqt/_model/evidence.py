@@ -142,4 +142,7 @@ class Evidence(NamedTuple):
         proba, *others, agreement = zip(*parts, strict=True)
         arrays: list[Any] = [np.concatenate(values) for values in others]
         joined = cls(torch.cat(proba), *arrays)
-        return joined if agreement[0] is None else joined._replace(agreement=torch.cat(agreement))
+        if all(each is None for each in agreement):
+            return joined
+        opinions = [own if each is None else each for own, each in zip(proba, agreement, strict=True)]
+        return joined._replace(agreement=torch.cat(opinions))

@@ -8,11 +8,16 @@ from uqt._messages import listing, logger, warn
 from uqt._model.annotator import Annotator
 from uqt._query.run import Columns, Run
 from uqt._query.verdict import MIN_SAMPLES, Verdict
-from uqt._schema import MAPPING_QUALITIES, NO_REASON, REASONS, SIMULATED
+from uqt._schema import MAPPING_QUALITIES, REASONS, SIMULATED
 from uqt._storage.format_3 import LAPSED_GUARANTEE
 from uqt.exceptions import CalibrationWarning, MappingWarning
 
-_MAX_UNLIKE = 0.9
+_MAX_UNLIKE = _MAX_UNNAMED = 0.9
+_CAUSES = (
+    "Check that they are of the reference's species and tissue, that they are single cells and not spots or other "
+    "mixtures, and that they are counts or logs without another transform. An embedding must come from the "
+    "reference's own model and genes. A batch of one unseen type looks the same."
+)
 
 
 def warn_of_guarantee(run: Run) -> None:
@@ -55,7 +60,7 @@ def warn_of_simulation(model: Annotator, verdicts: Mapping[str, Verdict]) -> Non
 
 
 def warn_of_batches(run: Run, columns: Columns, members: Mapping[str, np.ndarray]) -> None:
-    """Name the batches that failed, and those in which nothing is confident."""
+    """Name the batches that failed, and those in which few cells have a name."""
     unit, policy = run.scorer.model.features.unit, run.policy
     verdicts = {name: MAPPING_QUALITIES[columns["mapping"][cells[0]]] for name, cells in members.items()}
     if unit == "sample":
@@ -66,7 +71,8 @@ def warn_of_batches(run: Run, columns: Columns, members: Mapping[str, np.ndarray
     could_be_confident = not run.options.lacks_background and (policy.max_risks[policy.level] >= 0).any()
     if policy.adapted and could_be_confident:
         mapped = [name for name, verdict in verdicts.items() if verdict in ("ok", "shifted")]
-        _warn_of_batches_left_empty({name: columns["reason"][members[name]] for name in mapped}, unit)
+        is_cell = ~columns["empty"] & (columns["reason"] != REASONS.index("no counts"))
+        _warn_of_few_names({name: members[name][is_cell[members[name]]] for name in mapped}, columns, unit)
 
 
 def _is_unlike(run: Run, columns: Columns) -> np.ndarray:
@@ -83,8 +89,7 @@ def _warn_of_failures(failed: list[str]) -> None:
         warn(
             MappingWarning,
             f"The mapping failed for {listing(failed)}: few of the cells are both like the reference and surely "
-            "labelled, so do not trust their labels. Check that they were mapped with the reference's own model, genes "
-            "and normalisation, and are of its species and tissue. A batch of one unseen type looks the same.",
+            f"labelled, so do not trust their labels. {_CAUSES}",
         )
 
 
@@ -103,15 +108,13 @@ def _warn_of_unlike_cohorts(novel: Mapping[str, np.ndarray]) -> None:
         )
 
 
-def _warn_of_batches_left_empty(reasons: Mapping[str, np.ndarray], unit: str) -> None:
-    empty = {
-        name: REASONS[np.bincount(codes).argmax()] for name, codes in reasons.items() if (codes != NO_REASON).all()
-    }
-    if empty:
+def _warn_of_few_names(batches: Mapping[str, np.ndarray], columns: Columns, unit: str) -> None:
+    unnamed = {name: cells[columns["resolved_label"][cells] < 0] for name, cells in batches.items()}
+    few = {name: cells for name, cells in unnamed.items() if len(cells) > _MAX_UNNAMED * len(batches[name])}
+    if few:
+        reason = REASONS[np.bincount(columns["reason"][np.concatenate(list(few.values()))]).argmax()]
         warn(
             MappingWarning,
-            f"No {unit} of {listing(empty)} is confident, most often for the reason "
-            f"{listing(dict.fromkeys(empty.values()))}. "
-            f"Raise error_rate, use a coarser level, or label a few hundred {unit}s for "
-            "uqt.tl.calibrate.",
+            f"Few {unit}s of {listing(few)} have a name, most often for the reason {reason!r}. {_CAUSES} Otherwise "
+            f"raise error_rate, or label a few hundred {unit}s for uqt.tl.calibrate.",
         )

@@ -2,25 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from uqt._compute import CPU, own_precision
 from uqt._messages import track
 from uqt._model.annotator import Annotator
 from uqt._model.class_report import as_confidence, warn_of_rates_out_of_reach
 from uqt._model.type_genes import TypeGenes
 from uqt._query import advice
 from uqt._query.decision import decide
-from uqt._query.gaps import warn_of_gaps, without_gaps
-from uqt._query.model import QueryModel
+from uqt._query.gaps import warn_of_gaps
+from uqt._query.parts import Part, query_parts
 from uqt._query.populations import Findings, Populations, Survey, Surveyed, as_novelty
 from uqt._query.rare import with_rare_populations
 from uqt._query.results import Results
 from uqt._query.run import Columns, Options, Run
-from uqt._query.sampling import BatchSample, batch_samples, cell_keys, members_by_batch, without_droplets
+from uqt._query.sampling import members_by_batch
 from uqt._query.search import Search
 from uqt._query.verdict import Verdict, assess
 from uqt._schema import (
@@ -36,6 +36,7 @@ from uqt._schema import (
 from uqt._views.matrix import Matrix
 
 
+@own_precision(CPU)
 def annotate(
     model: Annotator,
     matrix: Matrix,
@@ -52,28 +53,30 @@ def annotate(
     checked = alone.scorer.transform.check(matrix, np.flatnonzero(in_query))
     stages = track(range(2))
     next(stages)
-    run = adapted(alone, matrix, batches)
+    parts = query_parts(alone, matrix, batches)
+    run = parts[0].run
     if in_query.any():
         warn_of_rates_out_of_reach(run.policy, model.features.unit)
         advice.warn_of_guarantee(run)
     else:
         usual = model.policy(model.adapts, model.profiles is not None, options.rates, options.level)
         warn_of_rates_out_of_reach(usual, model.features.unit)
-    if in_query.any() and run.query is None:
+    if in_query.any() and run.query is None and matrix.gene_sets is None:
         warn_of_gaps(run.scorer, matrix)
     next(stages)
     if matrix.waits_on_dask and not results.done.all():
         from uqt._query.dask import fill_lazily
 
-        fill_lazily(alone, run, results, matrix, batches)
+        fill_lazily(alone, parts, results, matrix, batches)
     else:
         alone.fill(results, matrix, np.flatnonzero(~in_query & ~results.done))
-        run.fill(results, matrix, np.flatnonzero(in_query), batches)
+        for part in parts:
+            part.run.fill(results, matrix, part.cells, batches)
 
     columns, members = results.columns, members_by_batch(batches)
     if options.lacks_background:
         _withhold_confidence(columns, in_query)
-    verdicts = _verdicts(run, columns, members)
+    verdicts = {batch: _verdict(parts, columns, batch, cells) for batch, cells in members.items()}
     columns["mapping"] = np.full(len(batches), MAPPING_QUALITIES.index("ok"), np.int8)
     for batch, cells in members.items():
         columns["mapping"][cells] = MAPPING_QUALITIES.index(verdicts[batch].verdict)
@@ -89,37 +92,10 @@ def annotate(
     else:
         columns["doublet_score"][~in_query] = np.nan
     findings = _findings(run, columns)
-    if run.query is not None and run.query.neighbours is not None:
-        survey = run.query.neighbours.survey(run.scorer)
-        _add_survey(results, with_rare_populations(survey, run, matrix, batches, columns), run)
+    if linked := [part for part in parts if part.run.query is not None and part.run.query.neighbours is not None]:
+        _add_survey(results, _joined_survey(linked, matrix, columns), run)
         results.populations = _populations(run, matrix, findings, results, batches, batch_names)
     results.decision, results.in_query = decide(findings, results.populations), in_query
-
-
-def adapted(alone: Run, matrix: Matrix, batches: np.ndarray) -> Run:
-    """The run for a query's cells: with a model of the query if they are to adapt, and are enough."""
-    scorer, options = alone.scorer, alone.options
-    constants, adapts = scorer.model.adaptation, scorer.model.adapts if options.adapt is None else options.adapt
-    if not adapts or np.count_nonzero(batches != REFERENCE) < constants.min_cells:
-        return alone
-    keys = cell_keys(matrix)
-    samples = batch_samples(batches, keys, constants)
-    fetched = _with_samples(matrix, samples)
-    if scorer.genes is not None:
-        assert matrix.gene_view is not None
-        assert fetched.gene_view is not None
-        sampled = without_droplets(matrix.gene_view, fetched.gene_view, samples, batches, constants)
-        if sampled is not batches:
-            samples = batch_samples(sampled, keys, constants)
-            fetched = _with_samples(matrix, samples)
-    query = QueryModel.fit(scorer, partial(scorer.read, fetched), samples)
-    if measured := without_gaps(scorer, fetched, query.unmeasured):
-        scorer, query = measured, QueryModel.fit(measured, partial(measured.read, fetched), samples)
-    return Run(scorer, options, query)
-
-
-def _with_samples(matrix: Matrix, samples: Mapping[int, BatchSample]) -> Matrix:
-    return matrix.fetched(np.sort(np.concatenate([sample.positions for sample in samples.values()])))
 
 
 def _findings(run: Run, columns: Columns) -> Findings:
@@ -160,6 +136,18 @@ def _populations(
     ).run()
 
 
+def _joined_survey(parts: list[Part], matrix: Matrix, columns: Columns) -> Survey:
+    """The anchors of each part's graph, after those of the parts before it."""
+    surveys: list[Survey] = []
+    for part in parts:
+        survey, cells = with_rare_populations(part, matrix, columns), part.cells
+        columns[ANCHOR][cells[columns[ANCHOR][cells] != NO_ANCHOR]] += sum(len(each.pooled) for each in surveys)
+        surveys.append(survey.beside(surveys) if surveys else survey)
+    n_dimensions = min(survey.coordinates.shape[1] for survey in surveys)
+    surveys = [survey._replace(coordinates=survey.coordinates[:, :n_dimensions]) for survey in surveys]
+    return Survey(*map(np.concatenate, zip(*surveys, strict=True)))
+
+
 def _add_survey(results: Results, survey: Survey, run: Run) -> None:
     """Keep what the search for populations needs."""
     model, anchor, with_genes = run.scorer.model, results.columns[ANCHOR], run.policy.with_genes
@@ -174,16 +162,15 @@ def _withhold_confidence(columns: Columns, in_query: np.ndarray) -> None:
     columns["resolved_label"][in_query] = -1
 
 
-def _verdicts(run: Run, columns: Columns, members: Mapping[int, np.ndarray]) -> dict[int, Verdict]:
+def _verdict(parts: list[Part], columns: Columns, batch: int, cells: np.ndarray) -> Verdict:
+    run = next(part.run for part in parts if (part.batches[cells] == batch).any())
     if run.query is not None:
-        return {batch: run.query.verdicts[batch]._replace(n=len(cells)) for batch, cells in members.items()}
-    model, verdicts = run.scorer.model, {}
+        return run.query.verdicts[batch]._replace(n=len(cells))
+    model = run.scorer.model
     reference = model.reference_cells(False, run.policy.with_genes)
-    for batch, cells in members.items():
-        counted = cells[columns["reason"][cells] != REASONS.index("no counts")]
-        label, confidence = columns["labels"][counted, -1], columns["own_confidence"][counted]
-        verdicts[batch] = assess(label, confidence, columns["novelty"][counted], len(cells), reference, model)
-    return verdicts
+    counted = cells[columns["reason"][cells] != REASONS.index("no counts")]
+    label, confidence = columns["labels"][counted, -1], columns["own_confidence"][counted]
+    return assess(label, confidence, columns["novelty"][counted], len(cells), reference, model)
 
 
 def _batch_table(run: Run, names: list[str], verdicts: Mapping[int, Verdict]) -> dict[str, list[Any]]:

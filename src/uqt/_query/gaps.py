@@ -1,33 +1,55 @@
 """Genes that an outer join has filled with zeros in some batch of a query."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
 from uqt._messages import listing, logger, warn
 from uqt._model.scorer import Scorer
+from uqt._views.gene_names import TooFewGenesError
 from uqt._views.matrix import Matrix
 from uqt._views.unmeasured import unmeasured_in_query
 from uqt.exceptions import GeneWarning
 
+#: Samples are scored together, on the genes that they share, if each keeps this share of its genes' evidence.
+_MIN_SHARED = 0.95
 
-def without_gaps(scorer: Scorer, matrix: Matrix, unmeasured: np.ndarray) -> Scorer | None:
-    """A scorer for which the `unmeasured` of its genes are missing. `None` if none is, or too few would be left."""
+
+def by_genes(scorer: Scorer, matrix: Matrix, gaps: Mapping[int, np.ndarray]) -> list[tuple[Scorer, Matrix, list[int]]]:
+    """Group samples that have about the same `gaps` among the scorer's genes, and match each group's genes alone."""
+    assert scorer.genes is not None
+    evidence = np.square(scorer.genes.weight)
+    groups: list[list[int]] = []
+    for sample in gaps:
+        for group in groups:
+            present = ~np.array([gaps[each] for each in (*group, sample)])
+            if present.all(0) @ evidence >= _MIN_SHARED * (present @ evidence).max():
+                group.append(sample)
+                break
+        else:
+            groups.append([sample])
+    return [(*_without(scorer, matrix, np.any([gaps[each] for each in group], 0)), group) for group in groups]
+
+
+def _without(scorer: Scorer, matrix: Matrix, gaps: np.ndarray) -> tuple[Scorer, Matrix]:
+    """Take these genes for missing, if enough are left."""
     genes, view = scorer.genes, matrix.gene_view
-    if genes is None or view is None or not unmeasured.any():
-        return None
-    evidence = np.square(genes.weight)
-    if genes.completeness * evidence[~unmeasured].sum() < 1.5 * genes.profiles.least_evidence * evidence.sum():
-        return None
-    logger.info(
-        "Leaving out %d genes (%s): some batch has no count of them though its types show them, so it cannot have "
-        "measured them.",
-        unmeasured.sum(),
-        listing(genes.names[unmeasured], 5),
-    )
-    measured = view.without(genes.read.columns_of(unmeasured))
+    if genes is None or view is None or not gaps.any():
+        return scorer, matrix
+    measured = view.without(genes.read.columns_of(gaps))
     features = replace(matrix, genes=measured.genes) if view.values is matrix.values else matrix
-    return Scorer.of(scorer.model, replace(features, gene_view=measured), scorer.device)
+    narrowed, lack = replace(features, gene_view=measured), f"{gaps.sum()} genes ({listing(genes.names[gaps], 5)})"
+    with suppress(TooFewGenesError):
+        on_measured = Scorer.of(scorer.model, narrowed, scorer.device)
+        if on_measured.genes is not None and on_measured.genes.completeness >= genes.profiles.least_evidence:
+            logger.info("Leaving out %s for the samples that did not measure them.", lack)
+            return on_measured, narrowed
+    warn(
+        GeneWarning, f"Some samples did not measure {lack}, and have too few of the others: do not trust their labels."
+    )
+    return scorer, matrix
 
 
 def warn_of_gaps(scorer: Scorer, matrix: Matrix) -> None:

@@ -60,8 +60,8 @@ class QueryModel:
     quality: Quality
     gene_shifts: list[np.ndarray]
     sources: list[Source]
-    #: Whether each gene went unmeasured in some batch.
-    unmeasured: np.ndarray
+    #: For each batch, whether each gene went unmeasured.
+    unmeasured: dict[int, np.ndarray]
     #: There are none if no cell is sound.
     neighbours: Neighbours | None = None
 
@@ -94,7 +94,7 @@ class QueryModel:
             quality=Quality(*map(np.concatenate, zip(*qualities, strict=True))),
             gene_shifts=[each.gene_shift for each in corrections],
             sources=[each.source for each in corrections],
-            unmeasured=np.any([each.unmeasured for each in learnt.values()], axis=0),
+            unmeasured={batch: each.unmeasured for batch, each in learnt.items()},
         )
 
         cells = Cells.joined([each.anchors for each in learnt.values()])

@@ -27,6 +27,14 @@ class Survey(NamedTuple):
     cluster: np.ndarray  # negative for an ordinary anchor
     leak: np.ndarray  # the share of its neighbours that are not in its cluster
 
+    def beside(self, others: list["Survey"]) -> "Survey":
+        """Keep clear of other graphs' clusters and coordinates."""
+        first_cluster = max(each.cluster.max() for each in others) + 1
+        cluster = np.where(self.cluster < 0, self.cluster, self.cluster + first_cluster)
+        coordinates = self.coordinates.copy()
+        coordinates[:, 0] += others[-1].coordinates[:, 0].max() + np.ptp(coordinates) - coordinates[:, 0].min()
+        return self._replace(cluster=cluster, coordinates=coordinates)
+
 
 class Findings(NamedTuple):
     """What a run found of each cell, before populations have their say. A missing label marks one that it skipped."""

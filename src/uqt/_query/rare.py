@@ -2,23 +2,26 @@
 
 import numpy as np
 
+from uqt._query.parts import Part
 from uqt._query.populations import MAX_LEAK, Survey
-from uqt._query.run import Columns, Run
+from uqt._query.run import Columns
 from uqt._schema import ANCHOR, NO_ANCHOR
 from uqt._uncertainty.geometry import members
 from uqt._views.matrix import Matrix, spread_out
 
 
-def with_rare_populations(survey: Survey, run: Run, matrix: Matrix, batches: np.ndarray, columns: Columns) -> Survey:
-    """Make anchors of the novel cells that are each other's neighbours, and point their `ANCHOR` at themselves.
+def with_rare_populations(part: Part, matrix: Matrix, columns: Columns) -> Survey:
+    """Survey a part's anchors, and make more of the novel cells that are each other's neighbours.
 
-    No label or risk changes.
+    Their `ANCHOR` then points at themselves. No label or risk changes.
     """
+    run, batches = part
     assert run.query is not None
     assert run.query.neighbours is not None
+    survey = run.query.neighbours.survey(run.scorer)
     model, anchor = run.scorer.model, columns[ANCHOR]
     constants, max_pooled = model.adaptation, model.adaptation.min_pooled
-    sound = np.flatnonzero(anchor != NO_ANCHOR)
+    sound = part.cells[anchor[part.cells] != NO_ANCHOR]
     if len(sound) <= constants.n_anchors:
         return survey
     is_novel = columns["novelty"][sound] > run.policy.novelty_threshold

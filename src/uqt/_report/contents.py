@@ -13,7 +13,6 @@ from anndata import AnnData
 
 from uqt import get, tl
 from uqt._adata.columns import in_memory, obs_column, read_batches
-from uqt._adata.marks import without_marks
 from uqt._adata.matrices import layer_names
 from uqt._adata.populations import has_reason, in_failed_batch, in_reference, is_artefact, read_states
 from uqt._adata.provenance import unit_of
@@ -25,6 +24,7 @@ from uqt._report.map import map_of
 from uqt._report.methods import methods
 from uqt._schema import POOR
 from uqt._settings import quiet
+from uqt._storage.format_3 import without_marks
 from uqt._words import is_own_word
 from uqt.exceptions import EvaluationWarning
 from uqt.pl._colors import STATUS_COLORS, type_colors

@@ -1,5 +1,6 @@
 """Reading model files of format 3, whose policy had several thresholds, and whose query model was another."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -21,12 +22,17 @@ _LINEAGE = {
 
 def read(contents: Contents) -> Contents:
     """Drop a guarantee that rested on adapting. One for cells alone is tested anew on the cells that it kept."""
-    entries, origin = dict(contents.entries), dict(contents.origin)
+    entries, origin = dict(contents.entries), without_marks(contents.origin)
     if "guarantee" in entries and entries["guarantee"].stored["adapted"]:
         del entries["guarantee"]
         origin[LAPSED_GUARANTEE] = True
         origin.pop("n_calibration_rows", None)
     return Contents(entries, origin, contents.fingerprint)
+
+
+def without_marks(origin: Mapping[str, Any]) -> dict[str, Any]:
+    """It had hashes of the cells that trained it, which told whether a cell was among them."""
+    return {key: value for key, value in origin.items() if key not in ("reference_marks", "update_marks")}
 
 
 def held_out(old: Stored) -> Stored:

@@ -6,12 +6,13 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
+from uqt._compute import CPU, own_precision
 from uqt._messages import track
 from uqt._model.annotator import Annotator
 from uqt._model.class_report import warn_of_rates_out_of_reach
 from uqt._model.evidence import Evidence, Labelled
 from uqt._model.held_out import UNSEEN, HeldOut
-from uqt._query.annotate import adapted
+from uqt._query.parts import query_parts
 from uqt._query.run import Options, Run
 from uqt._schema import NO_REASON
 from uqt._storage.format_3 import LAPSED_GUARANTEE
@@ -23,6 +24,7 @@ from uqt._views.matrix import Matrix
 _SCALING_SHARE = 0.2
 
 
+@own_precision(CPU)
 def with_guarantee(
     model: Annotator,
     matrix: Matrix,
@@ -40,8 +42,13 @@ def with_guarantee(
     origin = {"built_from": model.fingerprint} | model.origin | {"n_calibration_rows": int((labelled.y >= 0).sum())}
     origin.pop(LAPSED_GUARANTEE, None)
     model = replace(model, guarantee=None, rates=options.rates, origin=origin)
-    run = adapted(Run.alone(model, matrix, options), matrix, batches)
-    evidence, y = _evidence(run, matrix, labelled.positions, batches), labelled.y
+    alone = Run.alone(model, matrix, options)
+    parts, fetched = query_parts(alone, matrix, batches), matrix.fetched(labelled.positions)
+    alone.scorer.transform.check(fetched, labelled.positions)
+    in_parts = [labelled.take(np.flatnonzero(np.isin(labelled.positions, part.cells))) for part in parts]
+    scored = [_evidence(part.run, fetched, own.positions, batches) for part, own in zip(parts, in_parts, strict=True)]
+    evidence = Evidence.joined([chunk for of_part in scored for chunk in of_part])
+    run, y = parts[0].run, np.concatenate([own.y for own in in_parts])
     n_scaling = min(round(_SCALING_SHARE * len(y)), MAX_CELLS)
     for_scaling, for_testing = np.split(rng.permutation(len(y)), [n_scaling])
 
@@ -61,12 +68,10 @@ def with_guarantee(
     return replace(model, guarantee=guarantee)
 
 
-def _evidence(run: Run, matrix: Matrix, positions: np.ndarray, batches: np.ndarray) -> Evidence:
+def _evidence(run: Run, matrix: Matrix, positions: np.ndarray, batches: np.ndarray) -> list[Evidence]:
     """Score some cells just as a run over the whole query would."""
-    matrix = matrix.fetched(positions)
-    run.scorer.transform.check(matrix, positions)
     chunks = track(run.chunks(matrix, positions))
-    return Evidence.joined([run.evidence(run.scorer.read(matrix, chunk), batches[chunk])[0] for chunk in chunks])
+    return [run.evidence(run.scorer.read(matrix, chunk), batches[chunk])[0] for chunk in chunks]
 
 
 def _risk_offset(risk: np.ndarray, is_wrong: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from uqt._biopsy import mixing
 from uqt._biopsy.background import Background
+from uqt._compute import CPU, own_precision
 from uqt._messages import listing, logger, track, warn
 from uqt._model.adaptation import Adaptation
 from uqt._model.annotator import Annotator
@@ -70,6 +71,7 @@ class Trainer:
     background: Background | None = None
     umap: np.ndarray | None = None
 
+    @own_precision(CPU)
     def fit(
         self,
         matrix: Matrix,

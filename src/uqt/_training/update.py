@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.base import clone
 
+from uqt._compute import CPU, own_precision
 from uqt._model.annotator import Annotator
 from uqt._model.evidence import Labelled
 from uqt._model.groups import with_classes
@@ -30,6 +31,7 @@ class Updater:
     #: Each copy gets this share of a stand-in's noise.
     jitter: float = 0.4
 
+    @own_precision(CPU)
     def update(
         self,
         model: Annotator,

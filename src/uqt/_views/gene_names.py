@@ -12,6 +12,16 @@ from uqt._messages import listing
 #: Several namings of the same genes, such as symbols and Ensembl ids; "" where a gene has no such name.
 Namings = Sequence[Sequence[str]]
 
+ENSEMBL_GENE = re.compile(r"ENS[A-Z]*GR?\d{6,}\S*")
+TRANSCRIPT = re.compile(r"(ENS[A-Z]*T\d{6,}|[NX][MR]_\d+|uc\d{3}[a-z]{3})\S*")
+# Large gene families and well-known genes: enough to tell a list of symbols from a list of samples.
+GENE = re.compile(
+    rf"{ENSEMBL_GENE.pattern}|{TRANSCRIPT.pattern}|\S+\|\d+|\S+ \(\d{{3,}}\)|gene[ _.-]?\d+|C\d+orf\d+|(MT|HLA)-\w+"
+    r"|(ZNF|SLC|RP[LS]|MRP[LS]|KRT|COL|CYP|TMEM|FAM|LINC|LOC|MIR|CCDC|ABC[A-G]|ADAM|ADAMTS|ATP|CDK|CXCL|CCL|IL|MMP"
+    r"|NDUF[ABSV]|RAB|SOX|FOX[A-P]|HOX[A-D]|GATA|PAX|KLK|TSPAN|BRCA(?=[12]$)|ERBB|WNT|FGFR?|USP|TRIM)\d{1,2}[A-Z\d]{0,7}"
+    r"|TP53|EGFR|KRAS|MYC|PTEN|BRAF|ESR1|ACTB|GAPDH|B2M|ALB|VIM|EPCAM|PTPRC|MKI67|A1BG|A2M|XIST|CD(3[DEG]|4|8A|19|274)",
+    re.IGNORECASE,
+)
 _ENSEMBL_VERSION = re.compile(r"(?<=^ENS)([A-Z]*\d{6,})\.\d+(_\d+)?")
 _GENOME = re.compile(r"(GRC[a-z]\d+|hg\d+|mm\d+|rn\d+|human|mouse)(?:-20\d\d-[A-Z]|\.p\d+)?[_-]+(?=.)")
 _ID = r"(?P<id>ENS[A-Z]*G\d{11}(?:\.\d+)?)"
@@ -24,6 +34,17 @@ _HAS_DECORATION = re.compile(r"[|_: ]|^(GRC|hg|mm|rn|human|mouse)")
 _SPLICING_STATES = ("-S", "-U", "-A")
 _MIN_UNSPLICED_SHARE = 0.05  # a third in an unfiltered file of alevin-fry, and one gene in an ordinary one
 _MAX_ROW_NUMBER = 100_000  # no annotation has more genes, while Entrez ids go far beyond
+
+
+def share(pattern: re.Pattern[str], names: Sequence[str]) -> float:
+    """Estimate the share of names that match, from up to about a thousand of them."""
+    some = names[:: max(1, len(names) // 1000)]
+    return sum(pattern.fullmatch(name) is not None for name in some) / max(1, len(some))
+
+
+def are_symbols(names: Sequence[str]) -> bool:
+    """Whether enough of them are of well-known genes and families."""
+    return share(GENE, names) > 0.02 >= share(TRANSCRIPT, names)
 
 
 def are_numbers(names: Sequence[str]) -> bool:
@@ -169,9 +190,13 @@ def are_mitochondrial(genes: Namings) -> np.ndarray:
     return np.any(np.isin(np.array(plain, "U3"), ["MT-", "mt-", "Mt-", "mt:"]), 0)
 
 
+class TooFewGenesError(ValueError):
+    """A matrix lacks too many of a model's genes."""
+
+
 def too_few_genes(missing: Sequence[str], n_wanted: int, offered: Sequence[str], role: str = "query") -> ValueError:
     """The refusal of a query that shares too few genes with a model."""
-    return ValueError(
+    return TooFewGenesError(
         f"The {role} has only {n_wanted - len(missing)} of the model's {n_wanted} genes. The model's are named like "
         f"{listing(missing[:4])}, the {role}'s like {listing(offered[:4])}. If the namings differ, add the other with "
         "uqt.pp.add_gene_names; else fit on the genes that both have."

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from uqt._threads import in_threads
 from uqt._views.gene_names import are_mitochondrial, are_named, match_genes
-from uqt._views.logs import log_base
+from uqt._views.logs import SQUARE_ROOTS, are_square_roots, log_base
 from uqt._views.matrix import Matrix
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class GeneReader:
         self._is_mitochondrial = is_mitochondrial if is_mitochondrial.any() else is_mitochondrial[:0]
         self._strict, self._largest_log = strict, space.largest_log
         self._depth = space.depth * float(space.shares[self.present].sum() / space.shares.sum())
-        #: The base in which the matrix's cells with fractions are log(1 + x); `None` if they are not logs.
+        #: The base in which the matrix's cells with fractions are log(1 + x), or `SQUARE_ROOTS`; `None` if linear.
         self.log_base = _log_base_of(matrix.examples(np.flatnonzero(is_named)), space.largest_log)
         self._recipe = (id(matrix.values), self._depth, self._gene_of_column.tobytes())
 
@@ -82,6 +82,10 @@ class GeneReader:
     def columns_of(self, genes: np.ndarray) -> np.ndarray:
         """From a mask of the present genes to one of the matrix's columns."""
         return (self._gene_of_column >= 0) & genes[self._gene_of_column.clip(0)]
+
+    def genes_in(self, columns: np.ndarray) -> np.ndarray:
+        """And back."""
+        return np.isin(np.arange(len(self.present)), self._gene_of_column[columns])
 
     def reads_like(self, other: GeneReader) -> bool:
         """Whether both would return the same."""
@@ -146,4 +150,4 @@ def _log_base_of(examples: Any, max_log: float) -> float | None:
     x.data = np.nan_to_num(x.data).clip(0)
     if (x.data == np.rint(x.data)).all():
         return np.e  # any fractions further on are another sample's, and most such are logs
-    return log_base(x, max_log)
+    return SQUARE_ROOTS if are_square_roots(x) else log_base(x, max_log)

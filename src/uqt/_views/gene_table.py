@@ -64,6 +64,8 @@ class GeneTable:
 
     def __call__(self, x: Entries, which: np.ndarray | None = None) -> torch.Tensor:
         """Multiply cells, each by the table `which`. A cell is a bag of rows, weighed by its values."""
+        if x.values.device.type == "mps" and torch.__version__ < "2.10":  # which has no embedding_bag there
+            return self(Entries(*(each.cpu() for each in x)), which).to("mps")
         device = x.values.device
         if device not in self._copies:
             self._copies[device] = torch.from_numpy(self.weights).flatten(0, 1).to(device)

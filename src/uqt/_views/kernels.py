@@ -29,7 +29,8 @@ def read_cells(
 ) -> tuple[np.ndarray, ...]:
     """From the caller's entries, which stay as they are, to a sparse matrix of the model's genes.
 
-    Logarithms in `log_base` are undone, unless that is 0. Cells are brought to `depth` and logged, unless that is 0.
+    Logarithms in `log_base` are undone, or square roots if that is negative, or nothing if it is 0.
+    Cells are brought to `depth` and logged, unless that is 0.
     Also return each cell's mitochondrial share, number of genes and fault. A cell with a fault has no entries.
     """
     n_cells, longest = len(starts), (ends - starts).max()
@@ -120,7 +121,10 @@ def _restore_counts(
             largest = max(largest, values[i])
         else:
             fault = max(fault, NEGATIVE if math.isfinite(values[i]) else NOT_FINITE)
-    if log_base and has_fractions and largest <= max_log:
+    if log_base < 0 and has_fractions:
+        for i in range(len(values)):
+            values[i] *= values[i]
+    elif log_base and has_fractions and largest <= max_log:
         factor, logged, count = math.log(log_base), 0.0, 0.0
         for i in range(len(values)):
             if values[i] != logged:  # single molecules give most genes the same value

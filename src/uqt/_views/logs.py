@@ -9,6 +9,7 @@ from scipy import sparse
 from uqt._views.matrix import spread_out
 
 MAX_LOG = 35.0  # 2 ** 35 reads of one gene
+SQUARE_ROOTS = -1.0  # in place of a base
 _BASES = (np.e, 2.0, 10.0)
 _MAX_CELLS = 200
 _MIN_VALUES = 20  # fewer cells, or fewer values in a cell, show no distribution
@@ -36,6 +37,12 @@ def log_base(values: Any, max_log: float = MAX_LOG) -> float | None:
             if is_exact(_undone(x, base)):
                 return base
     return None if may_be_linear and _vary_like_counts(x) else np.e
+
+
+def are_square_roots(values: Any) -> bool:
+    """Whether cells x genes are the roots of normalised counts, which some tools take in place of a logarithm."""
+    x = _finite_sample(values)
+    return _has_whole_steps(x.power(2)) and not any(_has_whole_steps(_undone(x, base)) for base in (None, *_BASES))
 
 
 def _finite_sample(values: Any) -> sparse.csr_array:

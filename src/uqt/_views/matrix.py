@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise, starmap
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,13 @@ from uqt._views.gene_names import are_named
 _CHUNK_CELLS, _CHUNK_VALUES = 16_384, 2**23
 _EXAMPLES = 200
 _SPARSITY = 5  # a sparse matrix holds at most about one value in this many
+
+
+class GeneSets(NamedTuple):
+    """The genes of samples that were joined though they differ in them."""
+
+    measured: np.ndarray  # sets x columns
+    of_cell: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,7 @@ class Matrix:
     column_names: list[str] | None = None
     #: The same cells' genes, if a model has profiles to hold them against.
     gene_view: "Matrix | None" = None
+    gene_sets: GeneSets | None = None
     #: How a message names the object, when it is read by a fitted model.
     role: str = "query"
     _examples: list[Any] = field(default_factory=list)  # read once, and shared with copies
@@ -131,9 +139,11 @@ class Matrix:
         """Name the first cell with a value that is not finite. Cells come in any order, so `read` tries others."""
         for earlier in self.chunks(np.arange(first) if self.held is None else self.held[self.held < first]):
             read(earlier)
+        column = int(np.argmin(np.abs(self.dense(np.array([first]))[0]) < np.inf))
+        name = self.genes[0][column] if self.genes else column
         raise ValueError(
-            f"{self.place} has NaN or infinite values, first in row {first} ({self.cell_names[first]!r}). "
-            "Remove those cells or the columns that have them, or compute the features again."
+            f"{self.place} has NaN or infinite values, first in row {first} ({self.cell_names[first]!r}), column "
+            f"{name!r}. Fill those in, or remove their rows or columns."
         )
 
     def delayed_blocks(self) -> Iterator[tuple[slice, Any]]:

@@ -8,8 +8,7 @@ from scipy import sparse
 
 #: A cell has at least this share of its counts in the top hundredth of its genes, or so many of a panel's.
 _TOP_SHARE, _MIN_TOP = 0.35, 15
-#: The largest of a table of logarithms lies between these.
-_MIN_LOG, _MAX_LOG = 2, 20
+_MAX_FACTOR = 20
 
 
 class Simulated(NamedTuple):
@@ -67,11 +66,6 @@ def _draw(rates: np.ndarray, depths: np.ndarray, rng: np.random.Generator) -> sp
     return sparse.csr_array((np.ones(len(genes), np.float32), (cells, genes)), (len(depths), len(rates)))
 
 
-def are_logs(profiles: np.ndarray) -> bool:
-    """Whether rows x genes may be means of logarithms. If they are not, `without_logs` changes them little."""
-    return bool(_MIN_LOG <= profiles.max() <= _MAX_LOG)
-
-
 def without_logs(profiles: np.ndarray) -> np.ndarray:
     """Undo log(1 + x) of an unknown base and scale, such that each row is at least as uneven as counts are."""
     return np.array([_stretched(row / row.max()) for row in profiles])
@@ -88,4 +82,4 @@ def _stretched(row: np.ndarray) -> np.ndarray:
 
     if shortfall(0.01) <= 0:
         return row
-    return np.expm1(row * (_MAX_LOG if shortfall(_MAX_LOG) > 0 else brentq(shortfall, 0.01, _MAX_LOG)))
+    return np.expm1(row * (_MAX_FACTOR if shortfall(_MAX_FACTOR) > 0 else brentq(shortfall, 0.01, _MAX_FACTOR)))

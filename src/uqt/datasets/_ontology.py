@@ -44,7 +44,10 @@ def ontology_of(terms: Mapping[str, list[str]]) -> Ontology | None:
     try:
         ontology = cell_ontology()
     except (OSError, ValueError) as error:  # no network, or a login page in the file's place
-        warn(InputWarning, f"Without the Cell Ontology, a group of types gets the term 'unknown'. {error}")
+        warn(
+            InputWarning,
+            f"Without the Cell Ontology, the terms give no lineages, and groups get no term. {error}",
+        )
         ontology = {}
     lineages = {}
     for label, own in terms.items():

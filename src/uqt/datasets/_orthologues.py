@@ -11,7 +11,7 @@ from uqt._adata.species import ORTHOLOGUES, OTHER_SPECIES, genes_of
 from uqt._messages import logger
 from uqt._views.gene_names import Namings
 from uqt._views.species import species_of
-from uqt.datasets._download import fetch, is_cached
+from uqt.datasets._download import fetch
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -37,21 +37,17 @@ class Partners(NamedTuple):
     symbols: dict[str, str]
 
 
-def partners_for(genes: Namings | None, wanted: bool | None) -> Partners | None:
-    """Those of a reference's genes. Unless they are `wanted`, nothing is downloaded."""
-    if not (is_cached(SOURCE) if wanted is None else wanted):
-        return None
+def partners_for(genes: Namings | None) -> Partners:
+    """Those of a reference's genes."""
     if genes and (species := species_of(genes)) is not None:
         pairs = one_to_one()
         symbols = dict(zip(pairs[species], pairs[OTHER_SPECIES[species]], strict=True))
         if any(_translated(genes, symbols)):
             return Partners(species, symbols)
-    if wanted:
-        raise ValueError(
-            "orthologues=True needs a reference with the symbols of human or mouse genes. If it has only their ids, "
-            "add the symbols with uqt.pp.add_gene_names."
-        )
-    return None
+    raise ValueError(
+        "orthologues=True needs a reference with the symbols of human or mouse genes. If it has only their ids, "
+        "add the symbols with uqt.pp.add_gene_names."
+    )
 
 
 def with_orthologues(model: Annotator, partners: Partners | None) -> Annotator:

@@ -10,17 +10,31 @@ import pandas as pd
 
 from uqt.io._header import Header
 from uqt.io._numbers import MISSING, find_decimal_mark, narrowed, parse_untidy
-from uqt.io._text import filled_width, is_comment, join, split
+from uqt.io._text import Head, filled_width, is_comment, join, split
 from uqt.io._vocabulary import SUMMARY_ROW
 
 BLOCK_CELLS, LEAST_LINES = 1_000_000, 1000
 
 
-def read_body(
-    lines: Iterable[tuple[int, str]], header: Header, sep: str, decimal: str | None
-) -> tuple[np.ndarray, pd.DataFrame]:
-    """Return the values of numbered lines, and their other columns as text with the names as the index."""
-    lines, blocks, annotations, n_values = _clean(lines, header, sep), [], [], 0
+def read_body(head: Head, header: Header, decimal: str | None) -> tuple[np.ndarray, pd.DataFrame]:
+    """Return all the values, and the other columns as text with the names as the index."""
+    blocks, annotations, n_values = [], [], 0
+    for values, texts in read_blocks(head, header, decimal):
+        blocks.append(narrowed(values, n_values := n_values + values.size))
+        annotations.append(texts)
+    if not blocks:
+        raise ValueError("It has no rows of expression values.")
+    names, *others = pd.concat(annotations).to_numpy(object).T.tolist()
+    titles = [header.columns[i] or f"column_{i + 1}" for i in header.annotations]
+    frame = pd.DataFrame(dict(zip(titles[1:], others, strict=True)), index=pd.Index(names, name=titles[0]))
+    return np.concatenate([narrowed(block, n_values) for block in blocks]), frame
+
+
+def read_blocks(head: Head, header: Header, decimal: str | None) -> Iterator[tuple[np.ndarray, pd.DataFrame]]:
+    """Yield the values of some lines at a time, and their other columns by the lines' numbers."""
+    sep, rows = head.sep, [row for row in head.rows[header.n_rows :] if len(row) > header.values[-1]]
+    decimal = decimal or find_decimal_mark([row[i] for row in rows for i in header.values[:200]], insist=False)
+    lines = _clean(head.below(header.n_rows), header, sep)
     while block := list(islice(lines, max(LEAST_LINES, BLOCK_CELLS // len(header.columns)))):
         text, options = "".join(line for _, line in block).encode(), {"skipinitialspace": True, "low_memory": False}
         read = partial(pd.read_csv, sep=sep, header=None, keep_default_na=False, **options)
@@ -41,14 +55,7 @@ def read_body(
                 f"{split([line], sep)[0][position]!r} (line {number}, column {header.columns[position]!r}) is not a "
                 f"finite number with the decimal mark {decimal or '.'!r}. Correct it, write NA, or pass `decimal=`."
             )
-        blocks.append(narrowed(values, n_values := n_values + values.size))
-        annotations.append(table[header.annotations])
-    if not blocks:
-        raise ValueError("It has no rows of expression values.")
-    names, *others = pd.concat(annotations).to_numpy(object).T.tolist()
-    titles = [header.columns[i] or f"column_{i + 1}" for i in header.annotations]
-    frame = pd.DataFrame(dict(zip(titles[1:], others, strict=True)), index=pd.Index(names, name=titles[0]))
-    return np.concatenate([narrowed(block, n_values) for block in blocks]), frame
+        yield values, table[header.annotations].set_axis([number for number, _ in block])
 
 
 def _clean(lines: Iterable[tuple[int, str]], header: Header, sep: str) -> Iterator[tuple[int, str]]:
@@ -62,7 +69,7 @@ def _clean(lines: Iterable[tuple[int, str]], header: Header, sep: str) -> Iterat
             if (len(cells) < width or filled_width(cells) > width) and not SUMMARY_ROW.fullmatch(cells[0]):
                 raise ValueError(
                     f"Line {number} ({cells[0][:40]!r}) has {len(cells)} cells where the table has {width}. "
-                    "Complete or delete the line, or pass `sep=` if the separator was mistaken."
+                    "It may be cut short. Complete or delete it, or pass `sep=` if the separator was mistaken."
                 )
             line = join((cells + [""] * width)[:width], sep)
         name = line.split(sep, position + 1)[position].strip(blank)

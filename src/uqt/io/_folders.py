@@ -1,6 +1,5 @@
 """Several files: finding them, naming their samples and joining them."""
 
-import glob
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -13,6 +12,7 @@ import pandas as pd
 
 from uqt._messages import listing, logger
 from uqt.io._cells.names import TABLE, is_matrix
+from uqt.io._listing import list_files, matches_of
 from uqt.io._numbers import narrowed
 from uqt.io._table import Table
 
@@ -44,8 +44,7 @@ def find_files(source: str | PathLike[str] | Iterable[str | PathLike[str]], skip
         if (path := Path(item).expanduser()).is_file():
             files.append(path)
             continue
-        matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        found = [file for match in matches for file in (_tables_in(match) if match.is_dir() else [match])]
+        found = [file for match in matches_of(path) for file in (_tables_in(match) if match.is_dir() else [match])]
         if not (found := [file for file in dict.fromkeys(found) if file.resolve() not in skipped]):
             raise FileNotFoundError(f"Found no expression file at {path}. Give a file, a folder or a pattern.")
         files += found
@@ -57,11 +56,10 @@ def find_files(source: str | PathLike[str] | Iterable[str | PathLike[str]], skip
 
 
 def _tables_in(folder: Path) -> list[Path]:
-    if matrix := next(filter(is_matrix, folder.rglob("[!.]*")), None):
+    visible = list_files(folder)
+    if matrix := next(filter(is_matrix, visible), None):
         raise ValueError(f"{folder} holds the count matrix {matrix.name}. Read it with uqt.io.read_cells.")
-    visible = [path for path in sorted(folder.rglob("*")) if "/." not in f"/{path.relative_to(folder).as_posix()}"]
     files = [path for path in visible if _TABLE.fullmatch(path.name) and not _SIDE_FILE.fullmatch(path.name)]
-    files = [path for path in files if path.is_file()]
     for ending in _MAIN_OUTPUTS:
         if main := [path for path in files if path.name.removesuffix(".gz").endswith(ending)]:
             logger.info("Reading the %d files of %s that end in %s, of %d.", len(main), folder, ending, len(files))

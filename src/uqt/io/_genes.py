@@ -7,12 +7,23 @@ import numpy as np
 import pandas as pd
 
 from uqt._messages import listing, logger, warn
-from uqt._views.gene_names import are_entrez_ids, are_numbers, may_be_row_numbers, undecorated, without_splicing_states
+from uqt._views.gene_names import (
+    ENSEMBL_GENE,
+    GENE,
+    TRANSCRIPT,
+    are_entrez_ids,
+    are_numbers,
+    are_symbols,
+    may_be_row_numbers,
+    share,
+    undecorated,
+    without_splicing_states,
+)
 from uqt._views.logs import log_base
 from uqt.exceptions import InputWarning
 from uqt.io._numbers import MISSING
 from uqt.io._table import Table
-from uqt.io._vocabulary import ENSEMBL_GENE, GENE, SYMBOL_COLUMNS, TRANSCRIPT, plain, share
+from uqt.io._vocabulary import SYMBOL_COLUMNS, plain
 
 _MONTH = "(jan|feb|mar|mär|mrz|apr|may|jun|jul|aug|sept?|oct|okt|nov|dec|dez)"
 _DATE = re.compile(
@@ -93,21 +104,21 @@ def _other_names(genes: pd.DataFrame) -> pd.DataFrame:
         elif are_entrez_ids(title, numbers := [cell.removesuffix(".0") for cell in cells]):
             found.setdefault("entrez_id", _entrez_ids(numbers))
         elif share(_DIGITS, cells) > 0.5:
-            if cells is names or plain(title) in {"id", "geneid"}:
+            if (cells is names or plain(title) in {"id", "geneid"}) and plain(title) != "idref":  # GEO's probes
                 untitled_numbers = untitled_numbers or numbers
         elif cells is names:
             found["gene_symbol"] = ["" if name == "?" or name.isdigit() else name for name in names]
-        elif plain(title) in SYMBOL_COLUMNS | {"gene", "id", "identifier"} or _are_symbols(cells):
+        elif plain(title) in SYMBOL_COLUMNS | {"gene", "id", "identifier"} or are_symbols(cells):
             # The rows may be named by probes.
             is_better = plain(title) in SYMBOL_COLUMNS or (
-                (plain(title) == "identifier" or _are_symbols(cells)) and not _are_symbols(found.get("gene_symbol", []))
+                (plain(title) == "identifier" or are_symbols(cells)) and not are_symbols(found.get("gene_symbol", []))
             )
             if "gene_symbol" not in found or (is_better and plain(genes.index.name or "") not in SYMBOL_COLUMNS):
                 found["gene_symbol"] = ["" if cell in MISSING else cell for cell in cells]
     if untitled_numbers and not found:
         found["entrez_id"] = _entrez_ids(untitled_numbers)
     elif are_numbers(names):
-        if may_be_row_numbers(names) and not are_entrez_ids(genes.index.name or "", names):
+        if found and may_be_row_numbers(names) and not are_entrez_ids(genes.index.name or "", names):
             names = [""] * len(names)  # they are filled in from the other columns below
     elif share(_DIGITS, names) > 0.02:  # Entrez ids stand in for the symbols that a table lacks
         found.setdefault("entrez_id", _entrez_ids(names))
@@ -128,10 +139,6 @@ def _halves(pair: str) -> tuple[str, str]:
 
 def _entrez_ids(cells: list[str]) -> list[str]:
     return [cell if cell.isdigit() and cell != "0" else "" for cell in cells]
-
-
-def _are_symbols(names: list[str]) -> bool:
-    return share(GENE, names) > 0.02 >= share(TRANSCRIPT, names)
 
 
 def _mean_without_empty_twins(rows: pd.DataFrame) -> pd.DataFrame:

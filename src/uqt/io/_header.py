@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from uqt._messages import listing, logger
+from uqt._views.gene_names import GENE
 from uqt.io._numbers import MISSING, is_number
 from uqt.io._text import filled_width, is_comment
 from uqt.io._vocabulary import (
     ANNOTATION_COLUMNS,
     FORMATS,
-    GENE,
     GENE_COLUMNS,
     NAME_COLUMNS,
     QUANTITY,
@@ -40,7 +40,7 @@ class Header:
 
 def find_header(rows: list[list[str]], value: str | None) -> Header:
     """Work out the layout from a file's first rows, keeping the columns of the quantity `value`."""
-    format, columns, n_rows = _column_names(rows)
+    format, columns, n_rows = column_names(rows)
     body = [row for row in rows[n_rows:] if len(row) >= len(columns) and not is_comment(row[0])]
     annotations, values = _sort_columns(columns, body)
     header = Header(format, columns, n_rows, annotations, values := _expression(columns, values), notes=geo_notes(rows))
@@ -125,7 +125,7 @@ def _pick(wanted: str | None, quantities: list[str]) -> str:
     raise ValueError(f"It has no value column {wanted!r}. Set `value=` to one of {listing(quantities)}.")
 
 
-def _column_names(rows: list[list[str]]) -> tuple[str, list[str], int]:
+def column_names(rows: list[list[str]]) -> tuple[str, list[str], int]:
     """Return the format as far as the header's shape shows it, the columns' names, and where the values start."""
     if len(rows) > 3 and re.fullmatch(r"#1\.[23]", rows[0][0]):
         return "GCT", rows[2][: filled_width(rows[2])], 3
@@ -179,15 +179,19 @@ def _holds_values(row: list[str], width: int) -> bool:
     return bool(numbers) and (numbers[-1] or sum(numbers) >= len(numbers) / 2 or is_gene or is_number(row[0]))
 
 
+def holds_text(body: list[list[str]], column: int) -> bool:
+    """Whether most of a column's cells are no numbers."""
+    cells = [row[column] for row in body if row[column] not in MISSING]
+    return sum(map(is_number, cells)) < len(cells) / 2
+
+
 def _sort_columns(columns: list[str], body: list[list[str]]) -> tuple[list[int], list[int]]:
     """Split the columns into annotations, led by the rows' names, and values."""
     annotations, values = list[int](), list[int]()
     body = body[:: max(1, len(body) // 10)] if len(columns) > 1000 else body
     for i, column in enumerate(columns):
-        cells = [row[i] for row in body if row[i] not in MISSING]
-        is_text = sum(map(is_number, cells)) < len(cells) / 2
-        if column or cells:
-            (annotations if is_text or plain(column) in ANNOTATION_COLUMNS else values).append(i)
+        if column or any(row[i] not in MISSING for row in body):
+            (annotations if holds_text(body, i) or plain(column) in ANNOTATION_COLUMNS else values).append(i)
     # A first column of numbers holds ids, unless the genes' names come after all the values.
     names_last = values and any(i > values[-1] and plain(columns[i]) in GENE_COLUMNS for i in annotations)
     if values and values[0] < min(annotations, default=len(columns)) and not (names_last and columns[values[0]]):

@@ -3,33 +3,38 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from uqt._adata.batches import SAMPLE_KEYS
 from uqt._adata.columns import first_present, in_memory
-from uqt._adata.labels import USUAL_LABEL_KEYS
 from uqt._adata.provenance import mark_as_chosen_for_learning
 from uqt._messages import listing, logger, warn
 from uqt.exceptions import InputWarning
+from uqt.io._cells.tables import cosmx_names
+from uqt.io._header import holds_text
+from uqt.io._joining import UNTITLED, Join, join_by_id
 from uqt.io._sample_sheet import read_sample_sheet
+from uqt.io._vocabulary import ID_COLUMNS, plain
 from uqt.io._write_table import as_written
 
 LABEL_COLUMN, PURPOSE_COLUMN = "label", "purpose"
-_LABEL_TITLES = (LABEL_COLUMN, *USUAL_LABEL_KEYS, "cell type", "group", "cluster", "ident")
-_ID_TITLES = ("name", "barcode", "cell_id", "cell id")
-_SAMPLE_TITLES = ("sample", "orig.ident", "sample_id", "library_id")
+_COLOUR = r"#[0-9a-fA-F]{6}"
 
 
-def add_labels(adata: AnnData, path: Path, columns: Sequence[str] | None, encoding: str, strict: bool) -> list[str]:
+def add_labels(
+    adata: AnnData, path: Path, columns: Sequence[str] | None, encoding: str, strict: bool, cell_key: str | None = None
+) -> list[str]:
     """Put a table's labels into obs, and return their columns there. Unless `strict`, it may have further cells."""
     table = read_sample_sheet(path, encoding).map(as_written)
     if not table.columns.is_unique:
         raise ValueError(f"{path} repeats the columns {listing(table.columns[table.columns.duplicated()])}.")
-    id_title, positions = _best_join(table, adata)
+    titles = list(table.columns) if cell_key is None else _named(table, [cell_key], "--cell-key", path)
+    join = join_by_id(_ways_to_join(table, titles, adata), "--cell-key")
+    id_title, positions = join.title, join.positions
     if id_title in adata.obs_names:
         raise ValueError(f"{path} has no header. Add a first row that names its columns, such as barcode and label.")
-    columns = _label_columns(table, columns, id_title, path)
+    columns = _named(table, columns, "--labels", path) if columns else [_only_labels(table, id_title, path)]
     is_filled = ~table[columns[-1]].isin(["", "NA"]).to_numpy()  # R writes NA
     if not is_filled.any():
         raise ValueError(f"The column {columns[-1]!r} of {path} is empty. Fill in the cells' types.")
@@ -50,64 +55,53 @@ def add_labels(adata: AnnData, path: Path, columns: Sequence[str] | None, encodi
         adata.obs[name] = table[column].reindex(range(adata.n_obs)).to_numpy()
     if PURPOSE_COLUMN in table:
         mark_as_chosen_for_learning(adata, adata.obs_names[table.index[table[PURPOSE_COLUMN] == "learn"]])
-    logger.info("Read %d labels from the column %r of %s.", len(table), columns[-1], path)
+    logger.info("Read %d labels from the column %r of %s, by its column %r.", len(table), columns[-1], path, id_title)
     return names
 
 
-def _label_columns(table: pd.DataFrame, asked: Sequence[str] | None, id_title: str, path: Path) -> list[str]:
-    """Those asked for, in any letter case. By default a usual one, or the only one that is left."""
-    advice = f"Name one of {listing(table.columns)} with --labels."
-    if asked is not None:
-        found = {name: first_present([name], table.columns) for name in asked}
-        if absent := [name for name, title in found.items() if title is None]:
-            raise ValueError(f"{path} has no column {listing(absent)}. {advice}")
-        return list(map(str, found.values()))
-    others = [
-        title for title in table if title != id_title and title.lower() not in (*_SAMPLE_TITLES, "barcode", "fov")
-    ]
-    if (title := first_present(_LABEL_TITLES, others)) is None and len(others) != 1:
-        raise ValueError(f"{path} has no column {LABEL_COLUMN!r}. {advice}")
-    return [title or others[0]]
+def _named(table: pd.DataFrame, names: Sequence[str], option: str, path: Path) -> list[str]:
+    """The columns that the user asked for, in any letter case."""
+    found = {name: first_present([name], table.columns) for name in names}
+    if absent := [name for name, title in found.items() if title is None]:
+        raise ValueError(f"{path} has no column {listing(absent)}. Name one of {listing(table.columns)} with {option}.")
+    return list(map(str, found.values()))
 
 
-def _best_join(table: pd.DataFrame, adata: AnnData) -> tuple[str, np.ndarray]:
-    """The column that names most cells, and each row's position among them; -1 for a stranger."""
-    best, n_best = (table.columns[0], np.full(len(table), -1)), 0
-    for title, theirs, ours in _ways_to_join(table, adata):
-        positions = ours.get_indexer(theirs)
-        if (n_found := len(np.unique(positions[positions >= 0]))) > n_best:
-            best, n_best = (title, positions), n_found
-        if n_best == min(len(table), adata.n_obs):
-            break
-    return best
+def _only_labels(table: pd.DataFrame, id_title: str, path: Path) -> str:
+    """The column `label`, or else the only one that could hold labels. Numbers could, if no text does."""
+    if title := first_present([LABEL_COLUMN], table.columns):
+        return title
+    others = [title for title in table if title != id_title and not UNTITLED.fullmatch(title)]
+    others = [title for title in others if plain(title) not in {*ID_COLUMNS, "fov", PURPOSE_COLUMN}]
+    others = [title for title in others if not table[title].str.fullmatch(_COLOUR).all()]
+    rows = table[:: 1 + len(table) // 1000].to_numpy().tolist()
+    candidates = [title for title in others if holds_text(rows, list(table).index(title))] or others
+    if len(candidates) != 1:
+        raise ValueError(f"The labels of {path} could be {listing(candidates or table)}. Name them with --labels.")
+    return candidates[0]
 
 
-def _ways_to_join(table: pd.DataFrame, adata: AnnData) -> Iterator[tuple[str, pd.Index, pd.Index]]:
-    """Yield a column's title, the names in it, and the cells' own, which are unique. The surest come first."""
+def _ways_to_join(table: pd.DataFrame, titles: list[str], adata: AnnData) -> Iterator[list[Join]]:
+    """Yield the joins of these columns to the cells' names that are unique, ever more loosely spelt."""
     obs = in_memory(adata.obs)
     barcodes = pd.Index(obs.get("barcode", adata.obs_names).astype(str))
-    titles = sorted(table.columns, key=lambda title: title.lower() not in _ID_TITLES)
+    # This spares the time for columns of labels and the like.
+    titles = [title for title in titles if table[title].nunique() > len(table) / 10] or titles
     ours, theirs = [adata.obs_names, barcodes], {title: pd.Index(table[title]) for title in titles}
     spellings = [pd.Index, _without_spaces, _without_suffix]
-    fov, cell_id = first_present(["fov"], titles), first_present(["cell_ID"], titles)
-    if fov and cell_id and adata.obs_names.is_unique:
-        yield cell_id, theirs[fov] + "_" + theirs[cell_id], adata.obs_names  # as CosMx's cells are named
+    if (in_fields := cosmx_names(table)) is not None:
+        yield [Join(str(first_present(["cell_ID", "cell ID", "cellID"], table)), in_fields, adata.obs_names)]
     if "sample" in obs:
         samples = pd.Index(obs["sample"].astype(str))
         ours.append(samples + "_" + barcodes)  # as Seurat's add.cell.ids makes them
-        of_samples = [
-            title for title in titles if title.lower() in _SAMPLE_TITLES and theirs[title].isin(samples).any()
-        ]
+        of_samples = [title for title in table if title.lower() in SAMPLE_KEYS and table[title].isin(samples).any()]
         if of_samples:  # a barcode recurs in other samples, so it counts only with its own
             ours = [samples + "/" + names for names in ours]
-            theirs = {title: theirs[of_samples[0]] + "/" + names for title, names in theirs.items()}
+            theirs = {title: pd.Index(table[of_samples[0]]) + "/" + ids for title, ids in theirs.items()}
             spellings.append(_without_merge_number)
     for spelt in spellings:
-        unique = [names for names in map(spelt, ours) if names.is_unique]
-        for title, names in theirs.items():
-            if names.nunique() > len(names) / 10:  # spares the time for columns of labels and the like
-                spelt_names = spelt(names)
-                yield from ((title, spelt_names, own) for own in unique)
+        unique = [names for names in map(spelt, ours) if names.is_unique] or [barcodes[:0]]
+        yield [Join(title, spelt(ids), names) for title, ids in theirs.items() for names in unique]
 
 
 def _without_spaces(names: pd.Index) -> pd.Index:

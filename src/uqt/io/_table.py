@@ -3,32 +3,27 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import chain, compress
+from itertools import compress
 from logging import DEBUG, INFO
 
 import numpy as np
 import pandas as pd
 
 from uqt._messages import listing, logger, warn
-from uqt._views.gene_names import undecorated
+from uqt._views.gene_names import GENE, share, undecorated
 from uqt.exceptions import InputWarning
 from uqt.io._body import read_body
 from uqt.io._header import MOST_QUANTITIES, find_header
-from uqt.io._numbers import find_decimal_mark
-from uqt.io._text import find_separator, is_comment, split
+from uqt.io._text import read_head
 from uqt.io._vocabulary import (
     ANNOTATION_COLUMNS,
-    GENE,
     GENE_COLUMNS,
     PART_OF_GENE,
     SAMPLE,
     SAMPLE_COLUMNS,
     SUMMARY_ROW,
     plain,
-    share,
 )
-
-HEAD_LINES, HEAD_CHARACTERS = 100, 500_000
 
 
 @dataclass
@@ -47,17 +42,9 @@ def read_table(
     lines: Iterator[str], sample: str, sep: str | None, value: str | None, orientation: str | None, decimal: str | None
 ) -> Table:
     """Read a file's lines. `sample` names the sample if the file does not."""
-    numbered, head, sizes = enumerate(lines, 1), [], []
-    for number, line in numbered:
-        head += [(number, line)] * bool(line.strip(',;|" \t\n'))
-        sizes += [len(line)] * (bool(line.strip()) and not is_comment(line))
-        if len(sizes) >= HEAD_LINES or (len(sizes) > 8 and sum(sizes) > HEAD_CHARACTERS):
-            break
-    sep = sep or find_separator([line for _, line in head])
-    header = find_header(rows := [split([line], sep)[0] for _, line in head], value)
-    cells = [row[i] for row in rows[header.n_rows :] if len(row) > header.values[-1] for i in header.values[:200]]
-    decimal = decimal or find_decimal_mark(cells, insist=False)
-    values, down = read_body(chain(head[header.n_rows :], numbered), header, sep, decimal)
+    head = read_head(lines, sep)
+    header = find_header(rows := head.rows, value)
+    values, down = read_body(head, header, decimal)
     if header.format == "GCT" and rows[1][0] != str(len(down)):
         warn(InputWarning, f"The GCT file announces {rows[1][0]} genes but has {len(down)}. Check that it is complete.")
     names = [sample] if header.one_sample else [header.columns[i] for i in header.values]
@@ -125,7 +112,7 @@ def _sample_columns(rows: pd.DataFrame, gene: str, several: bool) -> list[str]:
             n_samples, n_pairs = (rows.groupby([*key, title, *by], sort=False).ngroups for by in ([], [gene]))
             is_titled = not key and title in titled and (n_pairs >= 2 * n_samples or not several)
             if (is_titled or n_pairs >= 0.6 * n_genes * n_samples) and n_pairs >= n_told_apart + n_genes / 2:
-                scores[title] = (n_pairs, is_titled, "sample" in title.lower())
+                scores[title] = (n_pairs, "sample" in title.lower(), is_titled)
         if not scores:
             break
         key.append(max(scores, key=scores.__getitem__))

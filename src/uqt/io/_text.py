@@ -6,9 +6,11 @@ import re
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from datetime import date
+from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -20,16 +22,42 @@ from uqt.io._numbers import is_number
 MAX_TEXT_BYTES, MAX_EXCEL_BYTES = 4 * 2**30, 2**30
 MAX_LINES, MAX_LINE_LENGTH = 2_000_000, 2**24
 _OPEN_QUOTE, _LONGEST_NAME = re.compile(r'(?:^|[,;\t])"[^"]*$').search, 10_000
+HEAD_LINES, HEAD_CHARACTERS = 100, 500_000
 EXCEL_SUFFIXES = (".xlsx", ".xlsm", ".xls")
 #: Whether a line or its first cell starts as the comments of GDC, cBioPortal or GEO do, and not as Excel's errors.
 is_comment = re.compile(r'[\s"]*(?:!|#(?!N/A|NAME|NUM|REF|VALUE)|sep=.\s*$)').match
 
 
-def read_lines(path: Path, encoding: str, sheet: str | None = None) -> Generator[str, None, None]:
+class Head(NamedTuple):
+    """A table's first rows that are not empty."""
+
+    sep: str
+    rows: list[list[str]]
+    lines: list[tuple[int, str]]  # the same, unsplit and with their numbers
+    rest: Iterator[tuple[int, str]]
+
+    def below(self, n_rows: int) -> Iterator[tuple[int, str]]:
+        """All the file's lines after so many rows."""
+        return chain(self.lines[n_rows:], self.rest)
+
+
+def read_head(lines: Iterator[str], sep: str | None = None, numeric: bool = True, is_list: bool = False) -> Head:
+    """Read enough lines to find the separator and the header. A list may have a single column."""
+    numbered, head, sizes = enumerate(lines, 1), [], []
+    for number, line in numbered:
+        head += [(number, line)] * bool(line.strip(',;|" \t\n'))
+        sizes += [len(line)] * (bool(line.strip()) and not is_comment(line))
+        if len(sizes) >= HEAD_LINES or (len(sizes) > 8 and sum(sizes) > HEAD_CHARACTERS):
+            break
+    sep = sep or _find_separator([line for _, line in head], numeric, is_list)
+    return Head(sep, [split([line], sep)[0] for _, line in head], head, numbered)
+
+
+def read_lines(path: Path, encoding: str, sheet: str | None = None, is_bounded: bool = True) -> Generator[str]:
     """Yield a file's lines. A workbook's have tabs between their cells."""
     if way := way_to_anndata(path):
         raise ValueError(f"It is not a table: {way}")
-    _check_size(path.stat().st_size, MAX_TEXT_BYTES)
+    _check_size(path.stat().st_size * is_bounded, MAX_TEXT_BYTES)
     if path.suffix.lower() in EXCEL_SUFFIXES:
         yield from (join(row, "\t") for row in _excel_cells(path, sheet))
         return
@@ -37,7 +65,8 @@ def read_lines(path: Path, encoding: str, sheet: str | None = None) -> Generator
     try:
         with opener(path, "rt", encoding=encoding) as text:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
-                if (size := size + len(line)) > MAX_TEXT_BYTES or number > MAX_LINES or len(line) == MAX_LINE_LENGTH:
+                size += len(line) * is_bounded
+                if size > MAX_TEXT_BYTES or number * is_bounded > MAX_LINES or len(line) == MAX_LINE_LENGTH:
                     _check_size(size, MAX_TEXT_BYTES)
                     raise ValueError(f"It is past the limit of {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters.")
                 while '"' in line and line.count('"') % 2 and _OPEN_QUOTE(line) and len(line) < _LONGEST_NAME:
@@ -46,7 +75,7 @@ def read_lines(path: Path, encoding: str, sheet: str | None = None) -> Generator
     except UnicodeError as error:
         raise ValueError(f"It is not {encoding} text. Name its encoding, as in `encoding='cp1252'`.") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"It is not a whole gzip file ({error}). Fetch it again.") from error
+        raise ValueError(f"It is not a whole gzip file ({error}). Copy or download it again.") from error
 
 
 def split(lines: Iterable[str], sep: str) -> list[list[str]]:
@@ -70,13 +99,17 @@ def filled_width(cells: list[str]) -> int:
     return next((i for i in range(len(cells), 0, -1) if cells[i - 1]), 0)
 
 
-def find_separator(head: list[str], numeric: bool = True) -> str:
+def _find_separator(head: list[str], numeric: bool, is_list: bool) -> str:
     """Choose the separator that gives most rows the same width, and then the one that gives most numbers."""
     if head and (declared := re.fullmatch(r"sep=(.)\s*", head[0])):  # Excel's hint
         return declared[1]
-    lines = [line for line in head if line.strip() and not is_comment(line)]
+    if head and head[0].startswith("!Series"):
+        return "\t"
+    lines = [line for line in head if not is_comment(line)]
+    # A list's names may hold bars and spaces, so there a space counts only between R's quotes.
+    separators = "\t,;" + " " * any('" "' in line for line in lines) if is_list else "\t,;| "
     scores: dict[str, tuple[int, float]] = {}
-    for sep in "\t,;| ":
+    for sep in separators:
         if sep == " " and scores and sum(", " in line or "; " in line for line in lines) > len(lines) / 2:
             continue
         rows = [row for row in split((line for line in lines if sep in line), sep) if len(row) > 1]
@@ -88,6 +121,8 @@ def find_separator(head: list[str], numeric: bool = True) -> str:
         cells = [cell for row in rows[-10:] for cell in row[:50]]
         scores[sep] = (n_rows + (len(rows[0]) == width - 1), numeric * sum(map(is_number, cells)) / len(cells))
     best = [sep for sep, score in scores.items() if score == max(scores.values())]
+    if not best and is_list:
+        return "\t"
     if not best:
         raise ValueError("It holds no table of two or more columns. If it has an unusual separator, pass `sep=`.")
     if len(best) > 1 and numeric:

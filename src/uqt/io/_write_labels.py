@@ -15,6 +15,7 @@ from uqt._adata.record import find_record
 from uqt._adata.slots import annotation_name, slot
 from uqt._files import replacing
 from uqt._messages import listing, logger
+from uqt.io._cells.names import LIBRARY
 from uqt.io._write_table import SEPARATORS, write_text_table
 
 _MAX_NAME_LENGTH = 50  # a character may take four of a file name's 255 bytes
@@ -41,7 +42,7 @@ def write_labels(
         The `.csv` file to write or replace; for a table, also `.tsv`.
     format
         `"table"` has each cell's name, `sample`, `barcode` and all of :func:`uqt.get.table`. `"loupe"` and `"xenium"`
-        are what those viewers import. Several samples get a file each: `labels.csv` becomes `labels_<sample>.csv`.
+        are what those viewers import. Several runs get a file each: `labels.csv` becomes `labels_<sample>.csv`.
     key
         The `key_added` of the results.
     column
@@ -106,7 +107,10 @@ def viewer_tables(
         values = obs_column(adata, column, "column")
     titles = ("Barcode", column) if viewer == "loupe" else ("cell_id", "group")
     table = pd.DataFrame({titles[1]: values.to_numpy()}, pd.Index(_barcodes(adata), name=titles[0]))
-    by_sample = {name: rows.dropna() for name, rows in table.groupby(_samples(adata, key), observed=True)}
+    samples, libraries = _samples(adata, key), table.index.astype(str).str.extract(LIBRARY, expand=False)
+    by_sample = {name: rows.dropna() for name, rows in table.groupby(samples, observed=True)}
+    if viewer == "loupe" and (pd.crosstab(libraries, samples) > 0).sum(axis=1).eq(1).sum() == len(by_sample) > 1:
+        by_sample = {"": table.dropna()}  # each sample has its own number, as in an aggr's one Loupe file
     for name, rows in by_sample.items():
         if not rows.index.is_unique:
             raise ValueError(f"Barcodes repeat within the sample {name!r}. Tell the runs apart in obs['sample'].")

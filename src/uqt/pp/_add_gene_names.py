@@ -8,10 +8,10 @@ from anndata import AnnData
 from uqt._adata.columns import check_anndata, in_memory
 from uqt._adata.gene_names import read_gene_names, texts_of
 from uqt._messages import listing, logger
-from uqt._views.gene_names import match_genes
+from uqt._views.gene_names import ENSEMBL_GENE, match_genes, share
 from uqt.datasets._download import read_r_object
 from uqt.io._sample_sheet import read_sample_sheet
-from uqt.io._vocabulary import ENSEMBL_GENE, ENTREZ_COLUMNS, SYMBOL_COLUMNS, plain, share
+from uqt.io._vocabulary import ENTREZ_COLUMNS, SYMBOL_COLUMNS, plain
 
 FOLDER = "stephenturner/annotables/d2e86c7e2ca024d332e0b77db208ae685f59a527/data"
 TABLES = {

@@ -1,6 +1,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,8 @@ def add_ontology_ids(adata: AnnData, column: str, mapping: Mapping[str, str] | N
     """Give labels their Cell Ontology terms, so that a model fitted on them writes `uqt_ontology_id`.
 
     A label matches a term's name or one of its exact synonyms, in any letter case, and also in the plural. One that
-    fits several terms matches none, and so does a synonym of under five letters: `VIP` means one thing in each field.
+    fits several terms matches none. So does a synonym that could be short for another cell, such as `alpha cell`, or
+    that has under five letters: `VIP` means one thing in each field.
     The first call downloads the ontology (0.2 MB; CC BY 4.0) into the folder named by `UQT_DATA_DIR`, or else into the
     user's cache.
 
@@ -89,10 +91,22 @@ class _Index:
         if (term := as_term(name)) is not None:
             return current(term, self._ontology) if term in self._ontology else None
         for form in (_plain(name), _plain(name).removesuffix("s")):
-            terms = self._names.get(form) or (self._synonyms.get(form) if len(form) >= 5 else None)
+            terms = self._names.get(form) or self._by_synonym(form)
             if terms:
                 return min(terms) if len(terms) == 1 else None
         return None
+
+    def _by_synonym(self, form: str) -> set[str]:
+        """Its terms, and all others that it could be short for, as "alpha cell" is for "pancreatic alpha cell"."""
+        if len(form) < 5 or not (terms := self._synonyms.get(form)):
+            return set()
+        words = set(form.split()) - {"cell"}
+        is_short = any(words < set(_plain(self._ontology[term]["label"]).split()) - {"cell"} for term in terms)
+        if not is_short and not re.fullmatch(r"\w{4,} cell", form):
+            return terms
+        names = chain(self._names.items(), self._synonyms.items())
+        others = {other for name, own in names if words <= set(name.split()) for other in own}
+        return terms | {other for other in others if terms.isdisjoint(self._ontology[other].get("ancestors", ()))}
 
     def given(self, label: str, text: object) -> str:
         """The term that the user means."""

@@ -56,14 +56,17 @@ def _fit(entry: pd.Series, path: Path) -> Annotator:
     from uqt.datasets._download import is_cached
     from uqt.references._profiles import LEVELS, read_profiles
 
-    profiles = read_profiles(entry)
+    profiles, has_orthologues = read_profiles(entry), True
     try:
         _orthologues.one_to_one()
     except OSError as error:
+        has_orthologues = False
         warn(GeneWarning, f"Without the table of orthologues, the model is for {entry.species} cells only. {error}")
     logger.info("Fitting its model on cells simulated from its %d profiles. That is done once.", profiles.n_obs)
     with quiet():
-        model = tl.fit(profiles, LEVELS, features="profiles", description=entry.name, device="cpu")
+        model = tl.fit(
+            profiles, LEVELS, features="profiles", orthologues=has_orthologues, description=entry.name, device="cpu"
+        )
     model = replace(model, origin=model.origin | {"study": entry.study, "licence": LICENCE})
     if is_cached(_ontology.SOURCE) and is_cached(_orthologues.SOURCE):
         with suppress(OSError):  # a shared folder of data may be read-only

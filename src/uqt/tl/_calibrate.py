@@ -12,12 +12,12 @@ from uqt._adata.columns import check_anndata, read_batches
 from uqt._adata.earlier import earlier_results
 from uqt._adata.features import Genes, read_query
 from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, count_learnt, warn_unless_random
-from uqt._adata.marks import REFERENCE_MARKS, Recognised, recognise
-from uqt._adata.provenance import learnt_in_updates
+from uqt._adata.provenance import learnt_in_updates, reference_digest
 from uqt._adata.trees import read_query_levels
 from uqt._load import as_annotator
 from uqt._messages import listing, logger, progress_bar
 from uqt._schema import REFERENCE
+from uqt._views.matrix import Matrix
 
 if TYPE_CHECKING:
     from uqt import Annotator
@@ -56,8 +56,8 @@ def calibrate(
     ----------
     labelled_query
         The query, in which most labels may be missing. Cells of types that the model lacks count as errors.
-        Those that :func:`uqt.tl.fit` or :func:`uqt.tl.update` trained it on are left out. Where those cannot all be
-        told, as in a large reference that was read anew, the object is refused. It is not changed.
+        Those that :func:`uqt.tl.fit` or :func:`uqt.tl.update` trained it on are left out, as far as the object's own
+        results and notes tell: the model keeps nothing of single cells. It is not changed.
     model
         What :func:`uqt.tl.fit` returned, or the path of a saved model. It is not changed.
     labels_key
@@ -100,9 +100,6 @@ def calibrate(
     batches = np.where(in_reference, REFERENCE, read_batches(query, batch_key)[0])
     trained = in_reference | learnt_in_updates(query, model.origin)
     matrix = read_query(query, model, use_rep, layer, genes)
-    is_known = class_positions(labels, model.classes_) >= 0
-    recognised = recognise(matrix, np.flatnonzero(is_known & ~trained), model.origin)
-    trained[recognised.positions] = True
     n_trained = (trained & labels.notna()).sum()
     labels[trained] = np.nan
     y = class_positions(labels, model.classes_)
@@ -118,7 +115,7 @@ def calibrate(
             f"and a few hundred to be useful. The labels are {listing(labels.categories, 8)}, and the model's classes "
             f"{listing(model.classes_, 8)}. Label more cells, or rename the labels."
         )
-    if sign := _sign_of_training(query, recognised, labels.notna(), y, model):
+    if sign := _sign_of_training(query, matrix, labels.notna(), model):
         raise ValueError(
             f"The model was trained on labelled cells of this object: {sign}. They look easier than new cells, so "
             f"they can guarantee nothing. Leave out the cells that it was fitted or updated on. {_LABEL_OTHERS}"
@@ -143,25 +140,10 @@ def calibrate(
         return with_guarantee(model, matrix, labelled, batches, options, per_label, np.random.default_rng(rng))
 
 
-def _sign_of_training(
-    query: AnnData, recognised: Recognised, labelled: np.ndarray, y: np.ndarray, model: Annotator
-) -> str:
-    """What shows that some of the remaining labelled cells trained the model too. Empty if nothing does."""
-    if recognised.max_missed >= _MIN_CELLS:
-        return f"it recognises {len(recognised.positions)} of them by their values, and cannot tell which others"
+def _sign_of_training(query: AnnData, matrix: Matrix, labelled: np.ndarray, model: Annotator) -> str:
+    """What shows that the remaining labelled cells trained the model too. Empty if nothing does."""
     if count_learnt(query, labelled, model.origin):
         return "they have the names of the cells that it was updated on"
-    if REFERENCE_MARKS not in model.origin and _has_sizes_of_reference(y[y >= 0], model):
-        return f"there are {(y >= 0).sum()} of them, exactly as in its reference"
+    if model.origin.get("reference_digest") == reference_digest(matrix, labelled):
+        return "they are its reference"
     return ""
-
-
-def _has_sizes_of_reference(y: np.ndarray, model: Annotator) -> bool:
-    """All that a model without marks knows of its reference's cells."""
-    if len(y) != model.origin["n_rows"]:
-        return False
-    sizes = model.class_report()["n_reference"].to_numpy()
-    # Format 1 has only the total, spread evenly, and an update adds its own cells.
-    if len(set(sizes)) == 1 or "updated_from" in model.origin:
-        return True
-    return np.array_equal(np.bincount(y, minlength=len(sizes)), sizes)

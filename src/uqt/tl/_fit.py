@@ -14,16 +14,25 @@ from uqt._adata.batches import BatchKey, find_batch_key
 from uqt._adata.columns import read_batches, read_mask
 from uqt._adata.embeddings import is_pca
 from uqt._adata.features import (
+    TISSUE_BY_DEFAULT,
     find_reference_features,
     reference_umap,
     with_measured_genes,
     with_reference_genes,
 )
 from uqt._adata.gene_sources import Genes
-from uqt._adata.labels import UNLABELED, Unlabeled, check_trainable, find_labels_key, unlabeled_words, warn_of_twins
-from uqt._adata.marks import REFERENCE_MARKS, make_marks
+from uqt._adata.labels import (
+    UNLABELED,
+    Unlabeled,
+    check_trainable,
+    find_labels_key,
+    unlabeled_words,
+    warn_of_twins,
+    without_undecided,
+)
 from uqt._adata.partial_labels import partial_labels
 from uqt._adata.profiles import LABORATORY, MAX_EXCESS, PANEL_EVIDENCE, simulated_reference, with_labels
+from uqt._adata.provenance import is_bulk, reference_digest
 from uqt._adata.terms import read_terms
 from uqt._adata.trees import build_tree, read_levels, warn_of_lost_branches
 from uqt._adata.writing import check_writable, write_annotation
@@ -52,7 +61,7 @@ def fit(
     features: Literal["embedding", "counts", "expression", "profiles"] | None = None,
     genes: Genes = None,
     n_top_genes: int = 2000,
-    orthologues: bool | None = None,
+    orthologues: bool = False,
     reference: str | ArrayLike | None = None,
     batch_key: BatchKey = None,
     background: AnnData | Literal[False] | None = None,
@@ -94,7 +103,8 @@ def fit(
     features
         `"embedding"` takes the columns as they are. `"counts"` takes the genes of single cells, raw or log-normalised,
         and `"expression"` those of tissue samples. By default `obsm` is an embedding, and named genes are tissue if
-        most of them show in every sample. `"profiles"` takes a row a type, of mean expression or of a sorted bulk
+        most of them show in every sample. If the labels are then of cells, as a metacell's are, you are asked.
+        `"profiles"` takes a row a type, of mean expression or of a sorted bulk
         sample, and learns to label single cells from cells that it simulates. `adata` then gets no results, and without
         a column of labels its rows' names are the types.
     genes
@@ -103,8 +113,8 @@ def fit(
     n_top_genes
         For counts and expression, the most genes that the classifier uses; up to 5,000.
     orthologues
-        Whether the model keeps its genes' human or mouse orthologues, to label the other species too. `True` downloads
-        their table once. By default it keeps them if that table is in the cache.
+        Whether the model keeps its genes' human or mouse orthologues, to label the other species too. That downloads
+        their table once.
     reference
         The cells that may train, as booleans or a boolean column. It keeps a query's own labels out of training.
     batch_key
@@ -135,7 +145,8 @@ def fit(
     adapt, level
         As in :func:`uqt.tl.predict`. Only cells that do not train are adapted.
     unlabeled
-        The labels, in any letter case, that mean "no label". Missing and empty values always do.
+        The labels, in any letter case, that mean "no label". Missing and empty values always do. By default so do
+        uqt's own words for cells that it could not name, such as `ambiguous`, `doublet` and `novel 1`.
     keep_probabilities
         `False` leaves out `obsm["uqt_proba"]` and `obsm["uqt_set"]`, which take 5 bytes for each cell and class.
     description
@@ -192,6 +203,8 @@ def fit(
 
     labels_key = find_labels_key(adata) if labels_key is None else labels_key
     levels = read_levels(adata, labels_key, unlabeled)
+    if unlabeled_words(unlabeled) == list(UNLABELED):
+        levels = {key: without_undecided(labels) for key, labels in levels.items()}
     labels_key, labels = list(levels.items())[-1]
     allowed = np.ones(adata.n_obs, bool) if reference is None else read_mask(adata, reference, "reference")
     trains = labels.notna() & allowed
@@ -205,18 +218,20 @@ def fit(
     tree.index(level)
     warn_of_twins(labels.categories, labels_key)
     warn_of_lost_branches(levels, allowed)
-    matrix, kind = find_reference_features(adata, use_rep, layer, features)
+    matrix, kind = find_reference_features(adata, use_rep, layer, features, labels_key)
     y = np.full(adata.n_obs, -1)
     y[trains] = labels.codes
     matrix = with_reference_genes(adata, matrix, kind, genes)
     origin |= {"labels_key": labels_key, "use_rep": matrix.use_rep, "features": kind, "n_rows": len(labels)}
     origin |= {name: str(value) for name, value in [("layer", matrix.layer), ("description", description)] if value}
     if SIMULATED not in origin:
-        origin[REFERENCE_MARKS] = make_marks(matrix, np.flatnonzero(trains))
+        origin["reference_digest"] = reference_digest(matrix, trains)
     if batch_key and SIMULATED not in origin:
         origin["batch_key"] = batch_key
     if own_words := [word for word in unlabeled_words(unlabeled) if word not in UNLABELED]:
         origin["unlabeled"] = own_words
+    if features is None and kind == "expression" and not is_bulk(adata):
+        origin[TISSUE_BY_DEFAULT] = True
     if use_rep is None and is_pca(matrix.use_rep):
         origin["pca_by_default"] = True
     if kind == "expression" and is_scaled(matrix):
@@ -254,7 +269,7 @@ def fit(
         per_label=bool(per_label),
         options=Options(rates, adapt, level, bool(keep_probabilities), device, lacks_background=lacks_background),
     )
-    partners = partners_for((matrix.gene_view or matrix).genes, orthologues)
+    partners = partners_for((matrix.gene_view or matrix).genes) if orthologues else None
     is_by_batch = bool(batch_key)
     batch_key = find_batch_key(adata, batch_key, None, preprocessor.unit, ~trains)
     batches, batch_names = read_batches(adata, batch_key)

@@ -12,15 +12,21 @@ from anndata import AnnData
 from uqt._adata.columns import check_anndata
 from uqt._adata.features import read_query
 from uqt._adata.gene_sources import Genes
-from uqt._adata.labels import UNLABELED, Unlabeled, class_positions, label_text, labels_spelt_as, renamed, warn_of_twins
-from uqt._adata.marks import UPDATE_MARKS, make_marks
+from uqt._adata.labels import (
+    UNLABELED,
+    Unlabeled,
+    class_positions,
+    labels_spelt_as,
+    renamed,
+    warn_of_twins,
+    without_undecided,
+)
 from uqt._adata.provenance import cells_digest, mark_as_learnt, update_digests
 from uqt._adata.trees import build_tree, read_query_levels
 from uqt._adata.writing import own_obs
 from uqt._load import as_annotator
 from uqt._messages import listing, logger, progress_bar, warn
 from uqt._schema import LabelTree
-from uqt._words import is_own_word, name_before
 from uqt.exceptions import InputWarning
 
 if TYPE_CHECKING:
@@ -90,7 +96,7 @@ def update(
     finest = list(levels)[-1]
     labels = renamed(levels[finest], label_map, keep_others=False)
     labels = labels_spelt_as(labels, model.tree.all_nodes())
-    levels[finest] = labels = _without_parents(_without_undecided(labels, model.tree), model.tree)
+    levels[finest] = labels = _without_parents(without_undecided(labels, model.tree.all_nodes()), model.tree)
     if labels.isna().all():
         raise ValueError(f"No cell has a label in obs[{finest!r}]. Label some: uqt.tl.suggest says which.")
     tree = model.tree.with_paths(added := _new_paths(levels, model.tree))
@@ -112,27 +118,8 @@ def update(
         listing(" > ".join(dict.fromkeys(map(str, path))) for path in added),
         "" if model.guarantee is None else ", and the earlier guarantee has lapsed",
     )
-    marks = [*model.origin.get(UPDATE_MARKS, "").split(), make_marks(matrix, labelled.positions)]
-    learnt = {"update_digests": " ".join([*update_digests(model.origin), digest]), UPDATE_MARKS: " ".join(marks)}
+    learnt = {"update_digests": " ".join([*update_digests(model.origin), digest])}
     return replace(updated, origin=updated.origin | learnt)
-
-
-def _without_undecided(labels: pd.Categorical, tree: LabelTree) -> pd.Categorical:
-    """Drop what uqt itself calls cells that it cannot name."""
-    nodes = set(tree.all_nodes())
-
-    def is_undecided(name: str) -> bool:
-        is_pair = any(name[:i] in nodes and name[i + 1 :] in nodes for i, sign in enumerate(name) if sign == "|")
-        is_in_population = any(name_before(name, word, nodes) for word in ("state", "novel"))
-        return name not in nodes and (is_pair or is_own_word(label_text(name)) or is_in_population)
-
-    if undecided := [name for name in labels.categories if is_undecided(str(name))]:
-        warn(
-            InputWarning,
-            f"{listing(undecided)} are uqt's words for cells that it cannot name, so those cells are left out. To "
-            "teach one as a type, name it with label_map.",
-        )
-    return labels.remove_categories(undecided)
 
 
 def _without_parents(labels: pd.Categorical, tree: LabelTree) -> pd.Categorical:

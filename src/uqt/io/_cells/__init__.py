@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from uqt._adata.provenance import mark_as_spots, mark_gene_sets
 from uqt._messages import counted, listing, logger, warn
 from uqt.exceptions import InputWarning
 from uqt.io._cells import beside
 from uqt.io._cells.finding import find_samples, why_no_matrix
-from uqt.io._cells.formats import read_matrix
+from uqt.io._cells.formats import NoGenesError, read_matrix
 from uqt.io._cells.names import is_of_one_genome
 from uqt.io._cells.repeats import without_repeats
 
@@ -29,12 +30,14 @@ def read_cells(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> ad
 
     Returns
     -------
-    Cells x genes, as sparse counts. Antibodies and control probes are left out, and so are genes that a sample lacks.
+    Cells x genes, as sparse counts. Antibodies and control probes are left out.
 
     `obs["sample"]`
         The library, field of view, cartridge or sample tag.
     `obs["barcode"]`
         The cell's name as the run wrote it. With several matrices, `obs_names` also end in the matrix's name.
+    `varm["measured"]`, `obs["gene_set"]`
+        If the samples differ in their genes: which genes each set has, and each cell's set. The others read as zeros.
     `obsm["spatial"]`
         If the run has them: x and y, in its own units.
 
@@ -47,16 +50,25 @@ def read_cells(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> ad
         raise ValueError("No path was given. Name a pipeline's folder or its matrix.")
     if not (samples := find_samples(sources)):
         raise why_no_matrix(sources[0])
-    return read_samples(samples)
+    return read_samples(samples, sources)
 
 
-def read_samples(samples: Mapping[str, list[Path]]) -> ad.AnnData:
-    """Read and join what `find_samples` found."""
-    parts = {name: _read_sample(name, files) for name, files in samples.items()}
+def read_samples(samples: Mapping[str, list[Path]], sources: list[Path]) -> ad.AnnData:
+    """Read and join what `find_samples` found. What holds no genes is passed over, unless it is a source itself."""
+    parts = {}
+    for number, (name, files) in enumerate(samples.items(), 1):
+        try:
+            parts[name] = _read_sample(name, files)
+        except NoGenesError as error:
+            if files[0] in sources or (not parts and number == len(samples)):
+                raise
+            logger.warning("%s It is passed over.", error)
     if len(parts) > 1:
         parts = without_repeats(parts, samples)
     adata = next(iter(parts.values())) if len(parts) == 1 else _joined(parts)
     adata.obs["sample"] = pd.Categorical(adata.obs["sample"], adata.obs["sample"].unique())
+    if any(beside.are_spots(samples[name][0], part.obs_names) for name, part in parts.items()):
+        mark_as_spots(adata)
     names = listing(adata.obs["sample"].cat.categories, 10)
     logger.info("Read %s x %s, of %s.", counted(adata.n_obs, "cell"), counted(adata.n_vars, "gene"), names)
     return adata
@@ -78,8 +90,8 @@ def _read_sample(name: str, files: list[Path]) -> ad.AnnData:
 
 
 def _samples_of(adata: ad.AnnData, name: str, file: Path) -> np.ndarray | str:
-    if "fov" in adata.obs:
-        return (f"{name}_fov" + adata.obs["fov"]).to_numpy()
+    if "part" in adata.obs:
+        return (f"{name}_" + adata.obs["part"]).to_numpy()
     if "sample" in adata.obs:
         return adata.obs["sample"].replace("", name).to_numpy()
     samples = beside.sample_tags(file, adata.obs_names)
@@ -108,9 +120,13 @@ def _joined(parts: dict[str, ad.AnnData]) -> ad.AnnData:
         for name, part in parts.items():
             if (part.obs["sample"] != name).any():
                 part.obs["sample"] = f"{name}/" + part.obs["sample"]
-    joined = ad.concat(parts, merge="first", index_unique="_")
-    if joined.n_vars == 0:
+    joined = ad.concat(parts, join="outer", index_unique="_")
+    var = pd.concat([part.var for part in parts.values()], join="inner")
+    joined.var = var[~var.index.duplicated()].loc[joined.var_names]
+    measured = np.array([joined.var_names.isin(part.var_names) for part in parts.values()])
+    if not measured.all(0).any():
         raise ValueError(f"The samples {listing(parts)} have no gene in common. Give those of one genome at a time.")
-    if joined.n_vars < max(part.n_vars for part in parts.values()):
-        warn(InputWarning, f"The samples differ in their genes. Only the {joined.n_vars:,} that all have are kept.")
+    if not measured.all():
+        warn(InputWarning, "The samples differ in their genes. Those that one lacks are zeros, which uqt leaves out.")
+        mark_gene_sets(joined, measured, [part.n_obs for part in parts.values()])
     return joined

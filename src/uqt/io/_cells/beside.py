@@ -10,21 +10,23 @@ import pandas as pd
 
 from uqt._messages import logger, warn
 from uqt.exceptions import InputWarning
-from uqt.io._cells.names import ACCESSION, LIBRARY, is_of_one_genome
-from uqt.io._cells.tables import find_layout
+from uqt.io._cells.names import ACCESSION, LIBRARY, is_matrix, is_of_one_genome
+from uqt.io._cells.tables import cosmx_names
+from uqt.io._numbers import is_number
+from uqt.io._text_table import read_text_table
 
-#: Space Ranger, Xenium, MERSCOPE and CosMx.
-_POSITIONS = r"(aggr_)?tissue_positions(_list)?|cells|cell_metadata|metadata_file"
+_OF_VISIUM = r"(aggr_)?tissue_positions(_list)?"
+#: The others are of Xenium, MERSCOPE and CosMx.
+_POSITIONS = rf"{_OF_VISIUM}|cells|cell_metadata|metadata_file"
 _AXES = (
     ("pxl_col_in_fullres", "pxl_row_in_fullres"),
     ("x_centroid", "y_centroid"),
     ("center_x", "center_y"),
     ("CenterX_global_px", "CenterY_global_px"),
 )
-_OF_OLD_VISIUM = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
 _BIN = r"^s_(\d+)um_(\d+)_(\d+)-\d+$"
 _NAME_OF_MATRIX = re.compile(
-    r"^Combined_|(RSEC|DBEC)_MolsPerCell.*"
+    r"^count$|^Combined_|(RSEC|DBEC)_MolsPerCell.*"
     r"|(sample_)?((un)?filtered_|raw_)?(cell_feature_|feature_bc_|gene_bc_)?(matri|exprMat_file|cell_by_gene).*"
 )
 
@@ -50,13 +52,18 @@ def coordinates(matrix: Path, cells: pd.Index) -> np.ndarray | None:
     return None
 
 
+def are_spots(matrix: Path, cells: pd.Index) -> bool:
+    """Whether these are Visium's spots, and not its small bins or segmented cells."""
+    return bool(re.match(LIBRARY, cells[0]) and _beside(matrix, _OF_VISIUM, ["", "spatial"]))
+
+
 def libraries(matrix: Path, barcodes: pd.Index, sample: str) -> pd.Index | None:
     """`cellranger aggr` ends each barcode with its library's row in the table that it was given."""
     numbers = pd.to_numeric(barcodes.str.extract(LIBRARY, expand=False))
     if numbers.hasnans or numbers.nunique() < 2:
         return None
     for file in _beside(matrix, "aggregation(_csv)?", [""]):
-        table = pd.read_csv(file, dtype=str, keep_default_na=False)
+        table = read_text_table(file)
         names = table.get("sample_id", table.get("library_id"))
         if names is not None and 1 <= numbers.min() <= numbers.max() <= len(names):
             logger.info("Took the libraries' names from %s.", file)
@@ -66,13 +73,10 @@ def libraries(matrix: Path, barcodes: pd.Index, sample: str) -> pd.Index | None:
 
 def sample_tags(matrix: Path, cells: pd.Index) -> pd.Index | None:
     """The samples that share a cartridge of Rhapsody's. It calls the other cells Multiplet or Undetermined."""
-    if "MolsPerCell" not in matrix.name:
-        return None
     for file in _beside(matrix, "Sample_Tag_Calls", [""]):
         try:
-            titles, layout = find_layout(file)
-            calls = pd.read_csv(file, names=titles, dtype=str, keep_default_na=False, **layout)
-            names = calls.set_index("Cell_Index")["Sample_Name"].reindex(cells, fill_value="Undetermined")
+            calls = read_text_table(file).set_index("Cell_Index")
+            names = calls["Sample_Name"].reindex(cells, fill_value="Undetermined")
         except (ValueError, KeyError) as error:
             raise ValueError(f"Cannot read the sample tags in {file}: {error}. Copy it again, or move it.") from error
         logger.info("Took the samples' names from %s.", file)
@@ -90,33 +94,33 @@ def gene_symbols(matrix: Path) -> dict[str, str]:
 
 def _beside(matrix: Path, name: str, subfolders: Sequence[str]) -> list[Path]:
     """The .csv files of that name with the matrix's prefix, in its folder or in those that only hold it."""
-    prefix, folders = _NAME_OF_MATRIX.sub("", matrix.name), [matrix.absolute().parent]
+    whole, folders = matrix.absolute(), [matrix.absolute().parent]
     if is_of_one_genome(matrix):
         folders.append(folders[-1].parent)
-    while not prefix and re.fullmatch(r"count|.*_matri(x|ces)(_mex)?", folders[-1].name):
-        folders.append(folders[-1].parent)
-    accession = ACCESSION.match(prefix)
+    while not _prefix(whole) and _prefix(folders[-1]) != folders[-1].name:
+        whole = folders[-1]
+        folders.append(whole.parent)
+    accession = ACCESSION.match(prefix := _prefix(whole))
     start = f"{accession[0]}_(.*[_.-])?" if accession else re.escape(prefix)
-    wanted = re.compile(rf"{start}({name})\.csv(\.gz)?")
-    searched = [folder / subfolder for folder in folders for subfolder in subfolders]
-    return [
-        file
-        for folder in filter(Path.is_dir, searched)
-        for file in sorted(folder.iterdir())
-        if wanted.fullmatch(file.name)
-    ]
+    # A file without a prefix is of the folder's only sample.
+    is_alone = all(_prefix(other) == prefix for other in matrix.parent.iterdir() if is_matrix(other))
+    wanted = re.compile(rf"({start}){'?' * is_alone}({name})\.csv(\.gz)?")
+    searched = filter(Path.is_dir, (folder / subfolder for folder in folders for subfolder in subfolders))
+    return [file for folder in searched for file in sorted(folder.iterdir()) if wanted.fullmatch(file.name)]
+
+
+def _prefix(path: Path) -> str:
+    return _NAME_OF_MATRIX.sub("", path.name)
 
 
 def _positions(file: Path) -> pd.DataFrame | None:
-    titles = list(pd.read_csv(file, nrows=0).columns)
-    has_header = "tissue_positions" not in file.name or "barcode" in titles
-    titles = titles if has_header else _OF_OLD_VISIUM
-    if (axes := next((list(pair) for pair in _AXES if set(pair) <= set(titles)), None)) is None:
+    wanted = {"fov", "cell_ID", "slide", "slide_ID", *(title for pair in _AXES for title in pair)}
+    table = read_text_table(file, is_header=lambda cells: not is_number(cells[-1]), wanted=wanted)
+    table = table.rename(columns={4: "pxl_row_in_fullres", 5: "pxl_col_in_fullres"})  # the first Visium had no header
+    if (axes := next((list(pair) for pair in _AXES if set(pair) <= set(table)), None)) is None:
         return None
-    ids = ["fov", "cell_ID"] if {"fov", "cell_ID"} <= set(titles) else titles[:1]
-    table = pd.read_csv(file, names=titles, skiprows=int(has_header), usecols=ids + axes, dtype=dict.fromkeys(ids, str))
-    names = table["fov"] + "_" + table["cell_ID"] if len(ids) > 1 else table[ids[0]]
-    return table[axes].astype(float).set_axis(names)
+    names = cosmx_names(table)
+    return table[axes].replace(["", "NA"], "nan").astype(float).set_axis(table.iloc[:, 0] if names is None else names)
 
 
 def _outlines(file: Path) -> pd.DataFrame:

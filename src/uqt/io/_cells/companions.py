@@ -1,8 +1,6 @@
 """Finding the tables that name a Matrix Market file's cells and genes, and by their lengths which way round it is."""
 
 import re
-from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +9,7 @@ import pandas as pd
 from uqt._messages import counted, warn
 from uqt.exceptions import InputWarning
 from uqt.io._cells.names import ACCESSION, stem
-from uqt.io._text import read_lines, split
+from uqt.io._text_table import read_text_table
 
 _TEXT = re.compile(r"\.(tsv|txt|csv)(\.gz)?$", re.I)
 _WORDS_OF_CELLS = {"barcodes", "barcode", "cells", "cell", "cellnames", "obs"}
@@ -125,28 +123,9 @@ def _is_of_cells(path: Path) -> bool | None:
 
 def _read(path: Path) -> _Table:
     try:
-        with closing(read_lines(path, "utf-8")) as lines:
-            head = [line for line in islice(lines, 5) if line.strip()]
-        sep = _separator(head)
-        has_header = bool(head) and _is_header(split(head[:1], sep)[0])
-        rows = pd.read_csv(path, sep=sep, header=0 if has_header else None, dtype=str, keep_default_na=False)
-    except EOFError as error:
-        raise ValueError(f"{path.name} is not a whole gzip file. Copy or download it again.") from error
+        return _Table(path, read_text_table(path, is_header=_is_header))
     except (ValueError, OSError) as error:
-        raise ValueError(f"{path.name} is not a plain table: {str(error).strip().rstrip('.')}.") from error
-    if not isinstance(rows.index, pd.RangeIndex):  # R's write.table gives the row names no title
-        rows = rows.reset_index(names="")
-    if has_header:
-        rows.columns = rows.columns.str.replace(r"^Unnamed: 0$", "", regex=True).str.strip()
-    rows = rows.fillna("").apply(lambda column: column.str.strip())
-    return _Table(path, rows[(rows != "").any(axis=1)].reset_index(drop=True))
-
-
-def _separator(head: list[str]) -> str:
-    """Names and suffixes do not tell, and many tables have one column. A space counts only between R's quotes."""
-    body = head[1:] or head
-    marks = {"\t": "\t", ",": ",", ";": ";", '" "': " "}
-    return next((sep for mark, sep in marks.items() if all(mark in line for line in body)), "\t")
+        raise ValueError(f"{path.name} is not a plain table. {str(error).strip().rstrip('.')}.") from error
 
 
 def _is_header(cells: list[str]) -> bool:

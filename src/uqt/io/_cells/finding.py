@@ -10,18 +10,17 @@ from uqt._files import way_to_anndata
 from uqt._messages import listing, logger, warn
 from uqt.exceptions import InputWarning
 from uqt.io._cells.names import ACCESSION, Found, describe, is_matrix
+from uqt.io._listing import list_files
 
 _OF_A_MATRIX = re.compile(r"\.(h5|mtx)(\.gz)?$|(barcodes|features|genes).*\.(tsv|txt)(\.gz)?$", re.I)
 _CONTAINER = re.compile(r"\.(h5ad|h5mu|h5seurat|loom|rds|tar|tgz|zarr|zip)(\.gz)?$", re.I)
 # What pipelines write beside their matrices, for their viewers or as a copy.
 _OF_A_RUN = re.compile(
-    r"\.zarr\.zip$|^(adata|anndata|quants)\.(h5ad|loom)$|ckpt\.tar\.gz$|_Seurat\.rds$|_MEX\.zip$"
+    r"\.zarr\.zip$|^(adata|anndata|quants)\.(h5ad|loom)$|ckpt\.tar\.gz$|\.mri\.tgz$|_Seurat\.rds$|_MEX\.zip$"
     r"|^(aux_outputs|analysis|cell_feature_matrix)\.tar\.gz$|(SampleTag\d+|Undetermined).*\.zip$"
 )
 _BARCODES = re.compile(r"(.*)barcodes\.tsv(\.gz)?")
 _TABLE_OF_CELLS = re.compile(r"(barcodes|count|dge|expr|matrix|umi).*\.(csv|tsv|txt)(\.gz)?$", re.I)
-# Hidden files, and the working folder of a run, such as SC_RNA_COUNTER_CS.
-_IGNORED = re.compile(r"\..*|__MACOSX|(SC|SPATIAL)_[A-Z_]+_CS")
 _POOL, _TAGGED = re.compile(r"all-(sample|well)"), re.compile(r"SampleTag\d+|Multiplet|Undetermined")
 
 
@@ -39,8 +38,10 @@ def find_samples(sources: Sequence[Path]) -> dict[str, list[Path]]:
         if not is_companion and not any(is_matrix(file) or _OF_A_MATRIX.search(file.name) for file in found):
             raise why_no_matrix(source)
     _warn_of_lone_barcodes(files)
-    _check_other_formats([file for file in files if not is_matrix(file)], matrices)
-    return _named(_one_per_sample(matrices))
+    samples = _named(_one_per_sample(matrices))
+    # A file that is named for a sample is a copy of its cells.
+    _check_other_formats([file for file in files if not is_matrix(file) and file.stem not in samples], matrices)
+    return samples
 
 
 def why_no_matrix(source: Path) -> Exception:
@@ -80,31 +81,6 @@ def _warn_of_lone_barcodes(files: list[Path]) -> None:
     # GEO's samples are known by their accessions, and refused.
     if lone := _lone_barcodes([file for file in files if not ACCESSION.search(file.name)]):
         warn(InputWarning, f"A sample may be missing, since there is no matrix beside {listing(lone, 5)}.")
-
-
-def list_files(source: Path) -> list[Path]:
-    """All that a file, folder or pattern stands for."""
-    if source.is_dir() and source.suffix.lower() != ".zarr":
-        return _walk(source)
-    if source.exists():
-        return [source]
-    matches = sorted(glob.glob(str(source), recursive=True))  # noqa: PTH207
-    return [file for match in matches for file in list_files(Path(match))] or [source]
-
-
-def _walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> list[Path]:
-    """Unlike `rglob`, follow links, and raise at a folder that cannot be listed."""
-    if folder.resolve() in ancestors:
-        return []
-    files = []
-    for path in sorted(folder.iterdir()):
-        if _IGNORED.fullmatch(path.name):
-            continue
-        if path.is_dir() and path.suffix.lower() != ".zarr":
-            files += _walk(path, (*ancestors, folder.resolve()))
-        else:
-            files.append(path)
-    return files
 
 
 def _check_other_formats(others: list[Path], matrices: list[Path]) -> None:

@@ -25,10 +25,14 @@ MAX_ENTRIES, MAX_ARCHIVE_BYTES = 2**31 - 1, 16 * 2**30
 _GENE_TYPE = r"(?:gene.expression)?"
 _ANY_TYPE = r"gene.expression|.* capture|peaks|custom|.*(probe|codeword)"
 _CONTROL = re.compile(
-    r"(Neg(Prb|Probe|ative|Control\w*)|SystemControl|FalseCode|Blank|(Unassigned|Deprecated)Codeword)[-_ ]?\d.*"
-    r"|NegControl.*|.*\|(pAbO|stAbO)",
+    r"(Neg(Prb|Probe|ative|Control\w*)|SystemControl|FalseCode|Blank|(Unassigned|Deprecated)Codeword)[-_. ]?\d.*"
+    r"|NegControl.*|.*[|.](pAbO|stAbO)",
     re.I,
 )
+
+
+class NoGenesError(ValueError):
+    """A file is whole, but holds no counts of genes in cells."""
 
 
 def read_matrix(file: Path) -> ad.AnnData:
@@ -43,7 +47,7 @@ def read_matrix(file: Path) -> ad.AnnData:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".* names are not unique")  # which is dealt with below
             adata = _only_genes(read(file), file)
-    except MemoryError:
+    except (MemoryError, NoGenesError):
         raise
     except Exception as error:  # scanpy raises plain exceptions
         raise ValueError(f"Cannot read {file}. {error}") from error
@@ -59,7 +63,7 @@ def _only_genes(adata: ad.AnnData, file: Path) -> ad.AnnData:
     types = adata.var.get("feature_types", pd.Series("", adata.var_names))
     is_gene &= types.str.fullmatch(_GENE_TYPE, case=False).to_numpy(bool)
     if not is_gene.any():
-        raise ValueError(f"It has {listing(types.unique(), 3)}, and no 'Gene Expression'.")
+        raise NoGenesError(f"{file} has {listing(types.unique(), 3)}, and no 'Gene Expression'.")
     if not adata.n_obs:
         raise ValueError("It has no cells. Check the run, or give its raw matrix.")
     if is_gene.all():
@@ -74,11 +78,12 @@ def _read_h5(file: Path) -> ad.AnnData:
     try:
         with h5py.File(file) as contents:
             # Cell Ranger 2 has a group for each genome.
-            genomes = [name for name, group in contents.items() if isinstance(group, h5py.Group) and "indptr" in group]
+            groups = {name: group for name, group in contents.items() if isinstance(group, h5py.Group)}
+            genomes = [name for name, group in groups.items() if {"indptr", "barcodes"} <= set(group)]
     except OSError as error:
         raise ValueError(f"It is not a whole HDF5 file ({error}). Copy or download it again.") from error
     if not genomes:
-        raise ValueError("It holds no count matrix in Cell Ranger's layout. Move it, or give the matrices by name.")
+        raise NoGenesError(f"{file} holds no counts of cells in Cell Ranger's layout.")
     read_10x_h5 = getattr(sc, "io", sc).read_10x_h5  # it moved in scanpy 1.13
     if "matrix" in genomes:
         return read_10x_h5(file, gex_only=False)
@@ -114,7 +119,11 @@ def _read_matrix_market(file: Path) -> ad.AnnData:
         counts, var = _summed_by_gene(counts, ids, without_splicing_states(list(var.index)))
     if symbols := gene_symbols(file):
         var.index = [symbols.get(name, name) for name in var.index]
-    return ad.AnnData(counts, _obs(cells), var)
+    obs = _obs(cells)
+    if (prefixes := file.with_name("cells_x_genes.barcodes.prefix.txt")).exists():  # kb's, one for each sample
+        obs = obs.assign(barcode=obs.index, part=prefixes.read_text("utf-8").split())
+        obs.index = (obs["part"] + obs["barcode"]).to_numpy()
+    return ad.AnnData(counts, obs, var)
 
 
 def _summed_by_gene(

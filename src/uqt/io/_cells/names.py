@@ -2,9 +2,12 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+
+import h5py
 
 ACCESSION = re.compile(r"GSM\d+")
 #: The tables of cells x genes that CosMx, MERSCOPE and Rhapsody write.
@@ -28,23 +31,23 @@ _OF_KALLISTO = re.compile(r"counts_(un)?filtered(_modified)?")
 _FIXED_WORDS = re.compile(
     r"(cell_feature|(sample_)?feature_bc|feature_cell|gene_bc)_matri(x|ces)(_h5|_mex)?|(count_)?matrix|Solo\.out"
     r"|cells_x_genes|quants_mat|exprMat_file|cell_by_gene|^Combined_(?=.*MolsPerCell)|(RSEC|DBEC)_MolsPerCell(_+MEX)?"
-    r"|(?i:cellbender(_out(put)?)?)|^(output|DGE)(?=_?$)|(?<![A-Za-z])(counts?|normali[sz]ed)(?![A-Za-z])"
+    r"|(?i:cellbender(_out(put)?)?)|^(output|DGE)(?=_?$)|(?<![A-Za-z])(counts?|normali[sz]ed)(?![A-Za-z\d])"
 )
 # RAW in capitals is GEO's name for any archive, and a cell line.
-_STAGE = re.compile(r"(?<![A-Za-z])(?:sample_)?([Ff]iltered|[Uu]nfiltered|[Rr]aw)(?![A-Za-z])")
+_STAGE = re.compile(r"(?<![A-Za-z])(?:sample_)?([Ff]iltered|[Uu]nfiltered|[Rr]aw)(?![A-Za-z\d])")
 _FILTERED, _UNSTATED, _RAW = range(3)
 # The molecules of one kind, which add up to a cell.
 _PART = re.compile(r"(?:^|[._])(mature|nascent|ambiguous|spliced|unspliced)$")
 # From the most wanted.
 _WANTED = (
-    "(?i:cellbender)",  # cleaned counts
     "segmented_outputs",  # whole cells
     "square_008um",  # the usual bins
     "/GeneFull/",  # introns too
     "/GeneFull_Ex50pAS/",
+    "/GeneFull",
     r"\.total\.",  # all molecules
     r"counts_(un)?filtered/[^/]+$",  # kallisto's own files, and not their copy in Cell Ranger's layout
-    "RSEC",
+    "RSEC_Mols",
 )
 _BIN = re.compile(r"square_(\d+)um")
 
@@ -65,14 +68,14 @@ class Found:
 
     @property
     def rank(self) -> tuple[int, ...]:
-        """The lowest is read: counts first, filtered before raw, and all else being equal the quicker `.h5`."""
+        """The lowest is read: counts, filtered, cleaned, and all else being equal the quicker `.h5`."""
         text = self.path.absolute().as_posix()
         binned = _BIN.search(text)
         bin_size = int(binned[1]) if binned else 0
         unwanted = [re.search(pattern, text) is None for pattern in _WANTED]
         form = [".h5", ".mtx", ".zip", ".csv"].index(Path(text.lower().removesuffix(".gz")).suffix)
         is_normalised = re.search("normali[sz]ed", self.path.name) is not None
-        return is_normalised, self.stage, *unwanted, -bin_size, self.part is not None, form
+        return is_normalised, self.stage, not is_cleaned(self.path), *unwanted, -bin_size, self.part is not None, form
 
 
 def is_matrix(file: Path) -> bool:
@@ -83,8 +86,16 @@ def is_matrix(file: Path) -> bool:
 
 
 def is_raw(file: Path) -> bool:
-    """Whether its name or its folder's says that it has every barcode."""
-    return _stage_of(file.absolute().parts[-2:]) == _RAW
+    """Whether its name or those of its two folders say that it has every barcode."""
+    return _stage_of(file.absolute().parts[-3:]) == _RAW
+
+
+def is_cleaned(file: Path) -> bool:
+    """Whether CellBender wrote it, in version 0.3, 0.2 or 0.1."""
+    with suppress(OSError), h5py.File(file) as contents:  # reading a damaged file will name the cause
+        if any(name in contents for name in ("droplet_latents", "matrix/ambient_expression", "background_removed")):
+            return True
+    return "cellbender" in file.name.lower()
 
 
 def is_of_one_genome(file: Path) -> bool:
