@@ -152,6 +152,12 @@ def test_a_bad_value_in_a_table_of_cells_is_named_with_its_place(value, message)
         read_cells("cell_by_gene.csv")
 
 
+def test_a_cell_without_its_field_is_refused():
+    write_text("c_exprMat_file.csv", "fov,cell_ID,CD3E,LYZ", "1,1,5,6", ",2,7,8")
+    with pytest.raises(ValueError, match="Line 3 has '' for 'fov'"):
+        read_cells(".")
+
+
 def test_cosmxs_slides_are_samples_with_their_own_coordinates():
     names = pd.DataFrame({"fov": 1, "cell_ID": np.tile(np.arange(1, 16), 2), "slide": np.repeat([1, 2], 15)})
     pd.concat([names, A.reset_index(drop=True)], axis=1).to_csv("c_exprMat_file.csv", index=False)

@@ -45,7 +45,7 @@ def find_decimal_mark(cells: Sequence[str], insist: bool = True) -> str | None:
         return "."
     raise ValueError(
         f"In {numbers[0]!r}, the mark could separate decimals or thousands. "
-        "Say which is the decimal mark with `decimal='.'` or `decimal=','`."
+        "Save it without the latter, or in bulk tables name the decimal mark with `decimal='.'` or `decimal=','`."
     )
 
 

@@ -68,14 +68,15 @@ def _named(table: pd.DataFrame, names: Sequence[str], option: str, path: Path) -
 
 
 def _only_labels(table: pd.DataFrame, id_title: str, path: Path) -> str:
-    """The column `label`, or else the only one that could hold labels. Numbers could, if no text does."""
+    """The column `label`, or else the only one that could hold labels. Numbers that recur could, if no text does."""
     if title := first_present([LABEL_COLUMN], table.columns):
         return title
     others = [title for title in table if title != id_title and not UNTITLED.fullmatch(title)]
     others = [title for title in others if plain(title) not in {*ID_COLUMNS, "fov", PURPOSE_COLUMN}]
     others = [title for title in others if not table[title].str.fullmatch(_COLOUR).all()]
     rows = table[:: 1 + len(table) // 1000].to_numpy().tolist()
-    candidates = [title for title in others if holds_text(rows, list(table).index(title))] or others
+    candidates = [title for title in others if holds_text(rows, list(table).index(title))]
+    candidates = candidates or [title for title in others if table[title].nunique() <= max(2, len(table) / 2)]
     if len(candidates) != 1:
         raise ValueError(f"The labels of {path} could be {listing(candidates or table)}. Name them with --labels.")
     return candidates[0]

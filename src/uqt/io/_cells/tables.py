@@ -33,6 +33,9 @@ def read_cell_table(file: Path) -> ad.AnnData:
             counts.append(sparse.csr_matrix(values[is_cell], dtype=np.float32))
             tables.append(names[is_cell].replace(r"^(\d+)[.,]0+$", r"\1", regex=True))  # ids that were taken for values
     cells = pd.concat(tables).set_axis([plain(header.columns[i]) for i in header.annotations], axis=1)
+    for title in cells.columns.intersection(["fov", "cellid", "cellindex"]):
+        for line in cells.index[~cells[title].str.fullmatch("[0-9]+" if title == "fov" else ".+")][:1]:
+            raise ValueError(f"Line {line} has {cells[title][line]!r} for {title!r}, which names no cell. Correct it.")
     adata = ad.AnnData(sparse.vstack(counts, "csr"), var=pd.DataFrame(index=genes))
     if (names := cosmx_names(cells)) is None:
         if "exprmat" in file.name.lower():
