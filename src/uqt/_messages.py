@@ -1,5 +1,6 @@
 """How uqt talks to its user: warnings, the progress bar and lists in messages."""
 
+import contextlib
 import inspect
 import warnings
 from collections.abc import Collection, Iterable, Iterator
@@ -21,8 +22,9 @@ T = TypeVar("T")
 
 def warn(category: type[UqtWarning], message: str) -> None:
     """Warn, pointing at the first caller outside uqt."""
-    package, frame, level = str(Path(__file__).parent), inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    own_files = str(Path(__file__).parent), contextlib.__file__  # a context that decorates a function has a frame there
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(own_files):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

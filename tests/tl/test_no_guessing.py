@@ -71,8 +71,9 @@ def test_spots_are_named_as_mixtures(counts_model):
     single, rng = cells(300, seed=1), np.random.default_rng(0)
     sums = (rng.random((100, 300)) < 0.1) @ single.X.toarray()
     spots = ad.AnnData(rng.poisson(sums / 60).astype(np.float32), var=single.var)
-    with pytest.warns(MappingWarning, match="not spots or other mixtures"):
-        predicted(spots, counts_model)
+    with pytest.warns(MappingWarning, match="not spots or other mixtures") as caught:
+        uqt.tl.predict(spots, counts_model)
+    assert caught[0].filename == __file__
     single.uns["uqt_spots"] = {"platform": "Visium"}
     with pytest.warns(InputWarning, match="spots hold several cells"):
         predicted(single, counts_model)
