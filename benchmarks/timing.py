@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import uqt
 from uqt._adata.columns import read_batches
 from uqt._adata.features import read_query
+from uqt._query.doublets import doublet_signs
 from uqt._query.parts import adapted
 from uqt._query.run import Options, Run
 
@@ -65,18 +66,23 @@ def stages(model: uqt.Annotator, query: AnnData, device: str) -> str:
     run = adapted(alone, matrix, batches)
     chunk = run.chunks(matrix, np.arange(query.n_obs))[0]
     scorer, batch, cells = run.scorer, batches[chunk], run.scorer.read(matrix, chunk)
-    classified, evidence = scorer.classify(cells.x), run.evidence(cells, batch)[0]
+    classified, graph = scorer.classify(cells.x), run.query.neighbours.graph
+    evidence, anchor, _ = run.evidence(cells, batch)
     n_bytes = cells.x.nbytes if cells.genes is None else cells.genes.data.nbytes + cells.genes.indices.nbytes
     jobs = {
         "Reading and projecting": (lambda: scorer.read(matrix, chunk), n_bytes),
         "Networks and novelty": (lambda: scorer.classify(cells.x), cells.x.nbytes),
-        "Neighbours": (lambda: run.query.neighbours.lookup.search(run.query.place(scorer, cells, batch)), n_bytes),
+        "Neighbours": (lambda: graph.lookup.search(graph.place(cells, batch, scorer.target)), n_bytes),
         "Policy": (lambda: run.judge(evidence, chunk), evidence.proba.nbytes),
     }
     if cells.genes is not None:
-        gain, depth = run.query.shift.gain[batch], run.query.quality.depth[batch]
+
+        def doublets() -> object:
+            signs = doublet_signs(scorer, cells, run.query.quality.by_type(scorer, cells, batch))
+            return run.query.neighbours.doublets.score(anchor, classified.label, signs, model.adaptation)
+
         jobs["Genes against the label"] = (lambda: scorer.genes.misfits(cells.entries, classified.label), n_bytes)
-        jobs["Doublets"] = (lambda: run.query.doublets.score(scorer, cells, gain, depth), n_bytes)
+        jobs["Doublets"] = (doublets, cells.sums.nbytes)
 
     allowed = torch.get_num_threads()
     torch.set_num_threads(1)
