@@ -131,7 +131,8 @@ def with_measured_genes(adata: AnnData, matrix: Matrix, kind: str, y: np.ndarray
     view = matrix if kind == "counts" else matrix.gene_view
     if view is None or kind == "expression":
         return matrix
-    if (sets := view.gene_sets) is not None:
+    sets = view.gene_sets
+    if sets is not None:
         view = view.without(~sets.measured[np.unique(sets.of_cell[y >= 0])].all(0))
     # A gap shows best in the largest group that shares it.
     key = batch_key or first_present([*STUDY_KEYS, *USUAL_BATCH_KEYS], adata.obs.columns)

@@ -135,7 +135,8 @@ def without_undecided(labels: pd.Categorical, types: Collection[str] = ()) -> pd
     # A type may be named `A|B` too, so that takes a model that lacks it, or other signs of an annotation.
     has_groups = bool(types) or any(map(is_word, known))
     others = [name for name in labels.categories if str(name) not in types]
-    if undecided := [name for name in others if is_word(str(name)) or (has_groups and is_group(str(name)))]:
+    undecided = [name for name in others if is_word(str(name)) or (has_groups and is_group(str(name)))]
+    if undecided:
         warn(
             InputWarning,
             f"{listing(undecided)} are uqt's words for cells that it cannot name, so those cells are left out. To "

@@ -92,7 +92,8 @@ def annotate(
     else:
         columns["doublet_score"][~in_query] = np.nan
     findings = _findings(run, columns)
-    if linked := [part for part in parts if part.run.query is not None and part.run.query.neighbours is not None]:
+    linked = [part for part in parts if part.run.query is not None and part.run.query.neighbours is not None]
+    if linked:
         _add_survey(results, _joined_survey(linked, matrix, columns), run)
         results.populations = _populations(run, matrix, findings, results, batches, batch_names)
     results.decision, results.in_query = decide(findings, results.populations), in_query

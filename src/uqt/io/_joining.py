@@ -38,8 +38,10 @@ def join_by_id(spellings: Iterable[Iterable[Join]], option: str) -> Join:
     n_found: dict[str, int] = {}
     for spelling in spellings:
         for join in spelling:
-            if (n := join.ids[join.positions >= 0].nunique()) > n_found.get(join.title, -1):
-                joins[join.title], n_found[join.title] = join, n
+            n = join.ids[join.positions >= 0].nunique()
+            if n > n_found.get(join.title, -1):
+                joins[join.title] = join
+                n_found[join.title] = n
         if any(n_found[title] == min(len(join.ids), len(join.names)) for title, join in joins.items()):
             break
     ranked = [joins[title] for title in sorted(joins, key=lambda title: -n_found[title])]

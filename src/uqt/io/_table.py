@@ -43,7 +43,8 @@ def read_table(
 ) -> Table:
     """Read a file's lines. `sample` names the sample if the file does not."""
     head = read_head(lines, sep)
-    header = find_header(rows := head.rows, value)
+    rows = head.rows
+    header = find_header(rows, value)
     values, down = read_body(head, header, decimal)
     if header.format == "GCT" and rows[1][0] != str(len(down)):
         warn(InputWarning, f"The GCT file announces {rows[1][0]} genes but has {len(down)}. Check that it is complete.")

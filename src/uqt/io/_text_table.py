@@ -33,7 +33,8 @@ def read_text_table(
         width = max(map(filled_width, rows.values()))
         header = min(rows) if is_list else _header_row(rows, width)
         titles: list = list(range(width))
-        if has_header := is_header is None or is_header(rows[header]):
+        has_header = is_header is None or is_header(rows[header])
+        if has_header:
             titles = ([""] * (width - len(rows[header])) + rows[header])[:width]  # R's is one cell short
         text = "".join(line for _, line in head.below(header + has_header) if not is_comment(line))
     used = [i for i, title in enumerate(titles) if i == 0 or wanted is None or not has_header or title in wanted]

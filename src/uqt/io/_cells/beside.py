@@ -100,7 +100,8 @@ def _beside(matrix: Path, name: str, subfolders: Sequence[str]) -> list[Path]:
     while not _prefix(whole) and _prefix(folders[-1]) != folders[-1].name:
         whole = folders[-1]
         folders.append(whole.parent)
-    accession = ACCESSION.match(prefix := _prefix(whole))
+    prefix = _prefix(whole)
+    accession = ACCESSION.match(prefix)
     start = f"{accession[0]}_(.*[_.-])?" if accession else re.escape(prefix)
     # A file without a prefix is of the folder's only sample.
     is_alone = all(_prefix(other) == prefix for other in matrix.parent.iterdir() if is_matrix(other))

@@ -120,7 +120,8 @@ def _read_matrix_market(file: Path) -> ad.AnnData:
     if symbols := gene_symbols(file):
         var.index = [symbols.get(name, name) for name in var.index]
     obs = _obs(cells)
-    if (prefixes := file.with_name("cells_x_genes.barcodes.prefix.txt")).exists():  # kb's, one for each sample
+    prefixes = file.with_name("cells_x_genes.barcodes.prefix.txt")  # kb's, one for each sample
+    if prefixes.exists():
         obs = obs.assign(barcode=obs.index, part=prefixes.read_text("utf-8").split())
         obs.index = (obs["part"] + obs["barcode"]).to_numpy()
     return ad.AnnData(counts, obs, var)

@@ -29,7 +29,8 @@ def without_repeats(parts: dict[str, AnnData], files: Mapping[str, list[Path]]) 
     libraries = [library for name, part in parts.items() for library in _libraries(part, name, files[name][0])]
     is_kept = {name: np.ones(part.n_obs, bool) for name, part in parts.items()}
     for pair in combinations(libraries, 2):
-        if pair[0].matrix == pair[1].matrix or (totals := _shared_molecules(parts, *pair)) is None:
+        totals = None if pair[0].matrix == pair[1].matrix else _shared_molecules(parts, *pair)
+        if totals is None:
             continue
         ranks = [(each.rank, -total, -parts[each.matrix].n_obs) for each, total in zip(pair, totals, strict=True)]
         better, worse = pair if ranks[0] <= ranks[1] else pair[::-1]
