@@ -87,6 +87,15 @@ def test_uqts_own_words_are_no_labels():
         assert set(uqt.tl.fit(reference, method="wknn").classes_) == {"B", "NK", "T"}
 
 
+@pytest.mark.parametrize("word", ["B (state stimulated)", "B (novel mast)"])
+def test_an_update_learns_no_population_that_is_named_for_the_users_cluster(word):
+    model = uqt.tl.fit(blobs(names=("B", "NK", "T")), **QUICK)
+    query = blobs(names=("B", "NK", "T"), seed=1)
+    query.obs["reviewed"] = [word] * 30 + list(query.obs["cell_type"][30:])
+    with pytest.warns(InputWarning, match="uqt's words for cells that it cannot name"):
+        assert set(uqt.tl.update(query, model, labels_key="reviewed").classes_) == {"B", "NK", "T"}
+
+
 def test_symbols_are_found_under_any_title():
     model, query = uqt.tl.fit(cells_of(seed=0), **QUICK), cells_of()
     expected = predicted(query, model).obs["uqt_label"]

@@ -16,7 +16,7 @@ from uqt._adata.provenance import cells_digest, chosen_for_learning, learnt_in_u
 from uqt._adata.record import find_record
 from uqt._adata.slots import result_keys
 from uqt._messages import listing, logger, warn
-from uqt._words import is_in_population, is_own_word
+from uqt._words import is_in_population, is_own_word, name_before
 from uqt.exceptions import CalibrationWarning, InputWarning
 
 USUAL_LABEL_KEYS = (
@@ -126,7 +126,9 @@ def without_undecided(labels: pd.Categorical, types: Collection[str] = ()) -> pd
     known = {*types, *map(str, labels.categories)}
 
     def is_word(name: str) -> bool:
-        return is_own_word(label_text(name)) or is_in_population(name)
+        # A population may be named for the user's cluster, which only a model's types tell from a label.
+        is_of_cluster = any(name_before(name, word, types) for word in ("state", "novel"))
+        return is_own_word(label_text(name)) or is_in_population(name) or is_of_cluster
 
     def is_group(name: str) -> bool:
         is_pair = any(name[:i] in known and name[i + 1 :] in known for i, sign in enumerate(name) if sign == "|")
