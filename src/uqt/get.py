@@ -10,7 +10,7 @@ from anndata import AnnData
 from uqt._adata import slots
 from uqt._adata.columns import in_memory, read_groups
 from uqt._adata.label_issues import read_label_issues
-from uqt._adata.labels import class_positions
+from uqt._adata.labels import among_classes
 from uqt._adata.outcomes import read_outcomes
 from uqt._adata.populations import counts_as_novel, is_empty, read_populations, read_states
 from uqt._adata.record import find_record, lost
@@ -164,10 +164,7 @@ def composition(adata: AnnData, sample_key: str, key: str = "uqt", *, split_stat
     samples = read_groups(adata, sample_key, "sample_key")
     labels = pd.Categorical(result(adata, "label", key))
     if find_record(adata, key):
-        classes = pd.Index(slots.read_record(adata, key).classes)
-        codes = class_positions(labels, classes)
-        if (codes[labels.notna()] >= 0).all():  # else the user has renamed some, and those names are counted
-            labels = pd.Categorical.from_codes(codes, classes)
+        labels = among_classes(labels, slots.read_record(adata, key).classes)
     if split_states:
         states = read_states(adata, key)
         labels = renamed_cells(labels, states.notna(), states.codes[states.notna()], list(states.categories))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from uqt._adata.labels import class_positions
+from uqt._adata.labels import among_classes, class_positions
 from uqt._adata.populations import in_failed_batch
 from uqt._adata.slots import read_record, read_result, result_names
 from uqt._query.populations import Findings
@@ -15,7 +15,7 @@ def read_findings(adata: AnnData, key: str) -> Findings:
     """Leave out what earlier populations made of the cells."""
     record, names = read_record(adata, key), result_names(adata, key)
     status = read_result(adata, key, "status")
-    label = _among(pd.Categorical(read_result(adata, key, "label")), record.classes)
+    label = among_classes(pd.Categorical(read_result(adata, key, "label")), record.classes)
     runner_up = pd.Categorical(read_result(adata, key, "runner_up"))
     reason = np.where(status == "novel", REASONS.index("unlike the reference"), REASONS.index("below threshold"))
     reason[status == "confident"] = NO_REASON
@@ -46,9 +46,3 @@ def read_findings(adata: AnnData, key: str) -> Findings:
         reason=reason,
         has_failed=in_failed_batch(adata, key),
     )
-
-
-def _among(labels: pd.Categorical, classes: list) -> pd.Categorical:
-    """With the classes as its categories, unless the user has renamed some."""
-    codes = class_positions(labels, classes)
-    return pd.Categorical.from_codes(codes, classes) if (codes[labels.notna()] >= 0).all() else labels

@@ -194,6 +194,12 @@ def class_positions(labels: pd.Categorical, classes: Iterable[object]) -> np.nda
     return np.array([*found, -1])[labels.codes]
 
 
+def among_classes(labels: pd.Categorical, classes: list[Any]) -> pd.Categorical:
+    """With a model's classes as its categories, unless the user has renamed some."""
+    codes = class_positions(labels, classes)
+    return pd.Categorical.from_codes(codes, classes) if (codes[labels.notna()] >= 0).all() else labels
+
+
 def _whole(name: str) -> str:
     """A column of integers with gaps, once turned into text, has "5.0" for 5."""
     return re.sub(r"^(-?\d+)\.0$", r"\1", name)

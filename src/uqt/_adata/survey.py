@@ -35,7 +35,7 @@ from uqt._views.matrix import Matrix
 def surveyed(
     query: AnnData, key: str, cells: np.ndarray, use_rep: str | None = None, layer: str | None = None
 ) -> Surveyed:
-    """A run keeps no anchors unless it adapts, and joining runs drops them. `use_rep` and `layer` ask for new ones."""
+    """Only a run that adapts keeps anchors, until it is joined to another. `use_rep` and `layer` ask for new ones."""
     stored = read_record(query, key).anchors or {}
     is_kept = slot(key, ANCHOR) in query.obsm and slot(key, "population_novelty") in query.obs
     if not is_kept or set(stored) != set(Survey._fields) or use_rep is not None or layer is not None:

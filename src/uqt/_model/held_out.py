@@ -47,7 +47,7 @@ class NoveltyScale(NamedTuple):
         return (np.log(novelty.clip(1e-9)) - np.float32(self.median)) / np.float32(self.unit)
 
     def novelty(self, standardised: np.ndarray) -> np.ndarray:
-        """And back."""
+        """The inverse of `standardised`."""
         return np.exp((self.median + self.unit * standardised).clip(max=50), dtype=np.float32)
 
 

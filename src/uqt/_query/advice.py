@@ -8,7 +8,7 @@ from uqt._messages import listing, logger, warn
 from uqt._model.annotator import Annotator
 from uqt._query.run import Columns, Run
 from uqt._query.verdict import MIN_SAMPLES, Verdict
-from uqt._schema import MAPPING_QUALITIES, REASONS, SIMULATED
+from uqt._schema import MAPPING_QUALITIES, REASONS, SIMULATED, is_among
 from uqt._storage.format_3 import LAPSED_GUARANTEE
 from uqt.exceptions import CalibrationWarning, MappingWarning
 
@@ -76,7 +76,7 @@ def warn_of_batches(run: Run, columns: Columns, members: Mapping[str, np.ndarray
 
 
 def _is_unlike(run: Run, columns: Columns) -> np.ndarray:
-    is_unlike = np.isin(columns["reason"], [REASONS.index("unlike the reference"), REASONS.index("failed mapping")])
+    is_unlike = is_among(columns["reason"], ["unlike the reference", "failed mapping"])
     if (host := run.scorer.model.host) is None:
         return is_unlike
     # Broken samples can pass for normal tissue, but are stranger than any was.

@@ -62,9 +62,8 @@ def _best_fit(pooled: np.ndarray, anchors: Anchors, constants: Adaptation) -> np
 
 def _clusters(anchors: Anchors, evidence: np.ndarray, constants: Adaptation) -> np.ndarray:
     suspects = np.flatnonzero(np.maximum(evidence, anchors.terms[:, 0]) > constants.min_suspect)
-    suspects = suspects[
-        np.argsort(evidence[suspects])
-    ]  # so that normalising, which changes their keys, does not matter
+    # Normalising changes the anchors' keys, and so their order, but not this one.
+    suspects = suspects[np.argsort(evidence[suspects])]
     cluster = np.full(len(evidence), -1, np.int32)
     cluster[suspects] = communities(anchors.graph[suspects][:, suspects], constants.resolution)
     return cluster

@@ -1,14 +1,12 @@
 """A reader for each earlier version of each part. Each gives the stored form of the next version."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from uqt._storage import format_3
 from uqt._storage.entry import Entry
-
-Stored = dict[str, Any]
+from uqt._storage.format_3 import Stored
 
 
 def _host_1(stored: Stored) -> Stored:

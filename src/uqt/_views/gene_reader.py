@@ -84,7 +84,7 @@ class GeneReader:
         return (self._gene_of_column >= 0) & genes[self._gene_of_column.clip(0)]
 
     def genes_in(self, columns: np.ndarray) -> np.ndarray:
-        """And back."""
+        """Whether each of the model's genes is in one of these columns."""
         return np.isin(np.arange(len(self.present)), self._gene_of_column[columns])
 
     def reads_like(self, other: GeneReader) -> bool:

@@ -57,7 +57,8 @@ def read_lines(path: Path, encoding: str, sheet: str | None = None, is_bounded: 
     """Yield a file's lines. A workbook's have tabs between their cells."""
     if way := way_to_anndata(path):
         raise ValueError(f"It is not a table: {way}")
-    _check_size(path.stat().st_size * is_bounded, MAX_TEXT_BYTES)
+    if is_bounded:
+        _check_size(path.stat().st_size, MAX_TEXT_BYTES)
     if path.suffix.lower() in EXCEL_SUFFIXES:
         yield from (join(row, "\t") for row in _excel_cells(path, sheet))
         return
@@ -65,9 +66,10 @@ def read_lines(path: Path, encoding: str, sheet: str | None = None, is_bounded: 
     try:
         with opener(path, "rt", encoding=encoding) as text:
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
-                size += len(line) * is_bounded
-                if size > MAX_TEXT_BYTES or number * is_bounded > MAX_LINES or len(line) == MAX_LINE_LENGTH:
+                size += len(line)
+                if is_bounded:
                     _check_size(size, MAX_TEXT_BYTES)
+                if (is_bounded and number > MAX_LINES) or len(line) == MAX_LINE_LENGTH:
                     raise ValueError(f"It is past the limit of {MAX_LINES:,} lines of {MAX_LINE_LENGTH:,} characters.")
                 while '"' in line and line.count('"') % 2 and _OPEN_QUOTE(line) and len(line) < _LONGEST_NAME:
                     line = f"{line.rstrip()} {text.readline(MAX_LINE_LENGTH) or chr(34)}"  # a break inside a cell

@@ -45,8 +45,9 @@ def without_repeats(parts: dict[str, AnnData], files: Mapping[str, list[Path]]) 
 def _libraries(part: AnnData, matrix: str, file: Path) -> list[_Library]:
     endings = part.obs_names.str.extract(_ENDING, expand=False).fillna("")
     rows = pd.Series(np.arange(part.n_obs), part.obs_names.str.replace(_ENDING, "", regex=True))
-    has_droplets = is_raw(file) or (is_cleaned(file) and not file.stem.endswith("_filtered"))
-    rank = has_droplets, not is_cleaned(file), endings.nunique() > 1 and endings[0].startswith("-")
+    was_cleaned = is_cleaned(file)
+    has_droplets = is_raw(file) or (was_cleaned and not file.stem.endswith("_filtered"))
+    rank = has_droplets, not was_cleaned, endings.nunique() > 1 and endings[0].startswith("-")
     return [_Library(matrix, own, rank) for _, own in rows.groupby(endings.to_numpy())]
 
 

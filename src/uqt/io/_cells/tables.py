@@ -28,13 +28,16 @@ def read_cell_table(file: Path) -> ad.AnnData:
         genes = [header.columns[i] for i in header.values]
         for values, names in read_blocks(head, header, decimal=None):
             is_cell = ~names.map(SUMMARY_ROW.fullmatch).any(axis=1).to_numpy()
-            for row, column in np.argwhere(np.isnan(values) & is_cell[:, None])[:1]:
+            if len(missing := np.argwhere(np.isnan(values) & is_cell[:, None])):
+                row, column = missing[0]
                 raise ValueError(f"Line {names.index[row]} has no value for {genes[column]!r}. It may be cut short.")
             counts.append(sparse.csr_matrix(values[is_cell], dtype=np.float32))
             tables.append(names[is_cell].replace(r"^(\d+)[.,]0+$", r"\1", regex=True))  # ids that were taken for values
     cells = pd.concat(tables).set_axis([plain(header.columns[i]) for i in header.annotations], axis=1)
     for title in cells.columns.intersection(["fov", "cellid", "cellindex"]):
-        for line in cells.index[~cells[title].str.fullmatch("[0-9]+" if title == "fov" else ".+")][:1]:
+        is_name = cells[title].str.fullmatch("[0-9]+" if title == "fov" else ".+")
+        if not is_name.all():
+            line = is_name.idxmin()
             raise ValueError(f"Line {line} has {cells[title][line]!r} for {title!r}, which names no cell. Correct it.")
     adata = ad.AnnData(sparse.vstack(counts, "csr"), var=pd.DataFrame(index=genes))
     if (names := cosmx_names(cells)) is None:
@@ -66,10 +69,11 @@ def _header(rows: list[list[str]]) -> Header:
     """The genes are the columns of numbers that neither name a cell nor sum it up."""
     format, columns, n_rows = column_names(rows)
     body = [row for row in rows[n_rows:] if len(row) >= len(columns)][:10]
+    n_untitled = _n_untitled(columns[:5])
     others = [
         i
         for i, title in enumerate(columns)
-        if i < _n_untitled(columns[:5])
+        if i < n_untitled
         or plain(title) in {*CELL_COLUMNS, *_SLIDE, "fov"}
         or SUMMARY_ROW.fullmatch(title)
         or holds_text(body, i)
