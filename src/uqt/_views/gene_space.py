@@ -23,7 +23,9 @@ class TypeMoments(NamedTuple):
     @property
     def pooled_variance(self) -> np.ndarray:
         """Each gene's variance within types."""
-        return (self.n / max(self.n.sum(), 1)).astype(np.float32) @ self.variance
+        # With few types, OpenBLAS at times flags this product of finite numbers, though its result is right.
+        with np.errstate(invalid="ignore"):
+            return (self.n / max(self.n.sum(), 1)).astype(np.float32) @ self.variance
 
     @property
     def typical_spread(self) -> float:
